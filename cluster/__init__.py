@@ -1,0 +1,1 @@
+"""Starting or joining Ray, sizing its workers, and reaching storage."""

@@ -1,0 +1,154 @@
+"""Joining a Ray cluster, or starting one that keeps to loopback and stopping it again."""
+
+from __future__ import annotations
+
+import logging
+import os
+import site
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from uncap.cluster.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_ANY_CLUSTER = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or, under `uv run`, each worker builds the environment again.
+    "RAY_TRAIN_V2_ENABLED": "1",
+}
+_OWN_CLUSTER = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps a single node on 127.0.0.1.
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _logs_to(handler: logging.Handler) -> Iterator[None]:
+    """Ray's libraries each put a terminal handler on their logger when they are imported."""
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.train", "ray.serve")]
+    before = [(logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [handler], False
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            yield
+    finally:
+        for logger, (handlers, propagate) in zip(loggers, before, strict=True):
+            logger.handlers, logger.propagate = handlers, propagate
+        handler.close()
+
+
+def named_address(address: str | None = None) -> str | None:
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def check_reachable(address: str) -> None:
+    """Ray itself tries a dead address for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        socket.create_connection((parts.hostname, parts.port or 6379), timeout=5).close()
+    except (OSError, ValueError) as error:
+        raise Unavailable(
+            f"no Ray cluster answers at {address} ({error}). Start it, or leave out --address and RAY_ADDRESS "
+            "to run on this machine."
+        ) from None
+
+
+class Cluster:
+    """Connects when work first needs it. On leaving, it undoes what it did and no more."""
+
+    def __init__(self, address: str | None = None) -> None:
+        self.address = named_address(address)
+        self.own = False
+        self._connected = False
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connected = False
+        self._undo.close()
+
+    def connect(self) -> None:
+        if self._connected:
+            return
+        self._connected = True
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            return
+        self.own = self.address is None
+        if self.address:
+            check_reachable(self.address)
+        log.info("Starting Ray on this machine." if self.own else f"Joining Ray at {self.address}.")
+        self._undo.enter_context(_environment(_ANY_CLUSTER | (_OWN_CLUSTER if self.own else {})))
+        import ray
+        import ray.data
+        import ray.train
+
+        options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
+        with _logs_to(logging.NullHandler()):
+            self._undo.callback(ray.shutdown)
+            context = self._start(options) if self.own else self._join(options)
+        self.logs = Path(getattr(context, "address_info", {}).get("session_dir") or tempfile.gettempdir()) / "logs"
+        self.logs.mkdir(exist_ok=True)
+        self._undo.enter_context(_logs_to(logging.FileHandler(self.logs / f"uncap-{os.getpid()}.log")))
+        log.debug(f"Ray's logs are in {self.logs}.")
+
+    def _join(self, options: dict[str, Any]) -> Any:
+        import ray
+
+        try:
+            return ray.init(self.address, **options)
+        except ConnectionError as error:
+            raise Unavailable(f"the Ray cluster at {self.address} cannot be joined: {error}") from error
+
+    def _start(self, options: dict[str, Any]) -> Any:
+        import ray
+        from ray._private import ray_constants
+
+        # Ray reads the variable behind this on import, and the caller may have imported it before us.
+        self._undo.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+
+        # Unless it finds this file at home, Ray asks three cloud metadata addresses where it is running.
+        # So Ray's own processes get a home of their own, and the workers get the user's back.
+        home = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="uncap-ray-")))
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        # Ray's token lives here. Sharing it lets the user's other Ray tools reach the cluster.
+        try:
+            (Path.home() / ".ray").mkdir(exist_ok=True)
+            (home / ".ray").symlink_to(Path.home() / ".ray")
+            workers = {"HOME": str(Path.home())}
+        except OSError:  # A home that cannot be written: the token goes into the private one.
+            workers = {"HOME": str(Path.home()), "RAY_AUTH_TOKEN_PATH": str(home / ".ray" / "auth_token")}
+        with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}):
+            return ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **options)

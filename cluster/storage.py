@@ -1,0 +1,196 @@
+"""Local paths and object-storage URIs behind one interface, with writes that are whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pyarrow
+from filelock import FileLock, Timeout
+from pyarrow import fs
+
+from uncap.cluster.errors import Unavailable
+
+_PARTIAL = ".partial"
+_LOCK = ".lock"
+
+
+@lru_cache
+def _file_system(root: str) -> tuple[fs.FileSystem, str]:
+    """The file system of a bucket's URI, and the bucket's path in it."""
+    if not root:
+        return fs.LocalFileSystem(), ""
+    try:
+        return fs.FileSystem.from_uri(root)
+    except (pyarrow.ArrowException, OSError, ImportError) as error:
+        raise Unavailable(f"{root} cannot be opened ({error}). Give a local path or a URI such as s3://.") from error
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder that means the same on every node: local paths are absolute.
+
+    root: a URI's scheme, bucket and query; empty for a local path.
+    key:  the path under the root.
+    """
+
+    root: str
+    key: str
+
+    @classmethod
+    def of(cls, place: str | os.PathLike[str] | Location) -> Location:
+        if isinstance(place, Location):
+            return place
+        place = os.fspath(place)
+        if not place:
+            raise Unavailable("a path is empty. Name a file or a folder.")
+        if place.startswith("file://"):
+            place = unquote(urlsplit(place).path)
+        if uri := re.fullmatch(r"([a-z][a-z0-9+.-]*://[^/?]*)(.*?)(\?\w+=.*)?", place):
+            if uri[1].startswith("http"):
+                raise Unavailable(f"{place} is a web address, and uncap fetches none. Download it first.")
+            return cls(uri[1] + (uri[3] or ""), uri[2].rstrip("/"))
+        return cls("", os.path.normpath(Path(place).expanduser().absolute()))
+
+    @property
+    def local(self) -> Path | None:
+        return None if self.root else Path(self.key)
+
+    @property
+    def file_system(self) -> fs.FileSystem:
+        return _file_system(self.root)[0]
+
+    @property
+    def path(self) -> str:
+        return _file_system(self.root)[1] + self.key
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.key)
+
+    @property
+    def parent(self) -> Location:
+        parent = posixpath.dirname(self.key)
+        return Location(self.root, parent.rstrip("/") if self.root else parent)
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.root, f"{self.key.rstrip('/')}/{name}")
+
+    @property
+    def uri(self) -> str:
+        """The whole address, without the credentials and options that the root may hold."""
+        return re.sub(r"//[^/]*@", "//", self.root.partition("?")[0]) + self.key
+
+    def __str__(self) -> str:
+        """For messages: as short as the user would type it."""
+        if self.local and self.local.is_relative_to(Path.cwd()):
+            return str(self.local.relative_to(Path.cwd()))
+        return self.uri
+
+    def info(self) -> fs.FileInfo:
+        return self.file_system.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == fs.FileType.Directory)
+
+    def children(self) -> dict[str, fs.FileInfo]:
+        """By name, without locks and unfinished writes. A missing folder has none."""
+        found = self.file_system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return {info.base_name: info for info in found if not info.base_name.endswith((_PARTIAL, _LOCK))}
+
+    def open(self) -> pyarrow.NativeFile:
+        return self.file_system.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def make_folder(self) -> None:
+        if self.local:
+            try:
+                self.local.mkdir(parents=True, exist_ok=True)
+            except (FileExistsError, NotADirectoryError, PermissionError) as error:
+                cause = "permission was denied" if isinstance(error, PermissionError) else "a file is in the way"
+                raise Unavailable(f"the folder {self} cannot be made: {cause}. Choose another place.") from error
+
+    def check_writable(self) -> None:
+        """Fails now, and not after the work, if this file could not be written."""
+        if self.is_folder():
+            raise Unavailable(f"{self} is a folder. Name a file.")
+        self.parent.make_folder()
+        if self.local and not os.access(self.local.parent, os.W_OK):
+            raise Unavailable(f"{self} cannot be written: permission was denied. Choose another place.")
+
+    def _draft(self) -> Location:
+        return self.parent / f".{uuid.uuid4().hex}{_PARTIAL}"
+
+    def write(self, data: bytes) -> None:
+        """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place."""
+        if not self.local:
+            with self.file_system.open_output_stream(self.path, compression=None) as stream:
+                stream.write(data)
+            return
+        self.parent.make_folder()
+        draft = Path(self._draft().key)
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.local)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self)) from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def write_folder(self, files: Mapping[str, bytes]) -> None:
+        """Replaces the folder. The last file is its manifest: the folder is whole whenever that is there."""
+        draft = self._draft() if self.local else self
+        (draft / list(files)[-1]).delete()
+        for name, data in files.items():
+            (draft / name).write(data)
+        if self.local:
+            self.delete()
+            Path(draft.key).replace(self.local)
+
+    def delete(self) -> None:
+        if self.is_folder():
+            self.file_system.delete_dir(self.path)
+        elif self.exists():
+            self.file_system.delete_file(self.path)
+
+    def delete_drafts(self) -> None:
+        """Clears what killed writers left. Only for whoever has claimed the folder."""
+        for draft in self.local.glob(f".*{_PARTIAL}") if self.local else ():
+            Location.of(draft).delete()
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other uncap processes from writing to a local folder. The lock dies with its process."""
+        if not self.local:
+            yield
+            return
+        self.make_folder()
+        lock = FileLock(self.local / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise Unavailable(f"another uncap is writing to {self}. Wait for it, or choose another place.") from None
+        except PermissionError:
+            raise Unavailable(f"{self} cannot be written: permission was denied. Choose another place.") from None
+        try:
+            self.delete_drafts()
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,1 @@
+"""Tensors and text. Nothing here imports Ray."""

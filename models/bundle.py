@@ -1,0 +1,178 @@
+"""The model bundle: all that captioning needs, and the one path from regions to a caption."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from uncap.models.captioners.base import Captioner
+from uncap.models.decoding import DecodingConfig, beam_search
+from uncap.models.detectors import DetectorIdentity, back_end
+from uncap.models.errors import InputError
+from uncap.models.grounding import Grounding
+from uncap.models.methods import Recipe, make_recipe
+from uncap.models.regions import Regions
+from uncap.models.text.spelling import Spelling
+from uncap.models.text.terms import Term
+from uncap.models.text.vocabulary import Vocabulary
+from uncap.models.text.words import TOKENISER_VERSION
+from uncap.models.versions import StoredFormat
+
+FORMAT = StoredFormat("model bundle", 1)
+MANIFEST = "bundle.json"
+
+Status = Literal["ok", "nothing_detected", "unreadable"]
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A region that the captioner was given, under its likeliest term. The box is in fractions of the image."""
+
+    term: str
+    score: float
+    box: tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Caption:
+    """The text is empty unless the status is "ok"."""
+
+    status: Status
+    text: str = ""
+    score: float | None = None
+    alternatives: list[tuple[str, float]] = field(default_factory=list)
+    regions: list[Detection] = field(default_factory=list)
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    recipe: Recipe
+    detector: DetectorIdentity
+    features: int
+    vocabulary: Vocabulary
+    unfinished: Sequence[str]
+    spelling: Spelling
+    grounding: Grounding
+    captioner: Captioner
+    facts: dict[str, Any]
+    """What it was trained on and how that went, for people to read."""
+
+    def files(self) -> dict[str, bytes]:
+        """The bundle's files, the manifest last."""
+        manifest = FORMAT.header | {
+            "settings": self.recipe.model_dump(),
+            "detector": self.detector.model_dump(),
+            "features": self.features,
+            "tokeniser_version": TOKENISER_VERSION,
+            "facts": self.facts,
+        }
+        text = {
+            "vocabulary": self.vocabulary.words,
+            "unfinished": list(self.unfinished),
+            "spelling": self.spelling.model_dump(),
+            "terms": [term.model_dump() for term in self.grounding.terms],
+        }
+        return {
+            "captioner.safetensors": save(self.captioner.state_dict()),
+            "terms.safetensors": save(self.grounding.tensors()),
+            "text.json": json.dumps(text, ensure_ascii=False).encode(),
+            MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False).encode(),
+        }
+
+    @classmethod
+    def read(cls, read: Callable[[str], bytes], where: object) -> Bundle:
+        """`read` gives the bytes of one of the bundle's files."""
+        try:
+            manifest = json.loads(read(MANIFEST))
+            FORMAT.check(manifest, where)
+            return cls._parse(manifest, read)
+        except InputError:
+            raise
+        except (FileNotFoundError, KeyError, RuntimeError, SafetensorError, ValueError, ValidationError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"the bundle {where} is damaged ({cause}). Copy the whole folder again.") from error
+
+    @classmethod
+    def _parse(cls, manifest: dict[str, Any], read: Callable[[str], bytes]) -> Bundle:
+        recipe, detector = make_recipe(manifest["settings"]), DetectorIdentity(**manifest["detector"])
+        text = json.loads(read("text.json"))
+        vocabulary = Vocabulary(text["vocabulary"])
+        captioner = recipe.build_captioner(manifest["features"], len(vocabulary))
+        captioner.load_state_dict(load(read("captioner.safetensors")))
+        terms = [Term(**term) for term in text["terms"]]
+        return cls(
+            recipe=recipe,
+            detector=detector,
+            features=manifest["features"],
+            vocabulary=vocabulary,
+            unfinished=text["unfinished"],
+            spelling=Spelling(**text["spelling"]),
+            grounding=Grounding.from_tensors(detector.name, terms, load(read("terms.safetensors"))),
+            captioner=captioner.eval(),
+            facts=manifest["facts"],
+        )
+
+    def require(self, other: DetectorIdentity, bundle: object, store: object) -> None:
+        """Refuses regions from another detector, which would give fluent nonsense."""
+        if not self.detector.same_as(other):
+            raise InputError(
+                f"{bundle} was trained on {self.detector}, but {store} holds regions from {other}.\n"
+                f"Caption the images themselves (--images), or extract them again with {self.detector.options()}."
+            )
+
+    @torch.inference_mode()
+    def caption(self, images: Sequence[Regions], decoding: DecodingConfig | None = None) -> list[Caption]:
+        """One caption for each image's regions."""
+        return [
+            caption
+            for start in range(0, len(images), 64)
+            for caption in self._caption(Regions.stack(images[start : start + 64]), decoding or self.recipe.decoding)
+        ]
+
+    def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
+        shown = self.recipe.build_pairing().show(regions.to(torch.float32), self.grounding)
+        device = next(self.captioner.parameters()).device
+        beams = beam_search(self.captioner, shown.to(torch.float32, device), decoding, self._unfinished.to(device))
+        captions = []
+        for found, detections in zip(beams, self._name(shown), strict=True):
+            written = [(self.spelling.write(self.vocabulary.decode(beam.tokens)), beam.score) for beam in found]
+            if detections and written:
+                captions.append(Caption("ok", *written[0], alternatives=written[1:], regions=detections))
+            else:
+                captions.append(Caption("nothing_detected", reason="nothing that the model knows was found in it"))
+        return captions
+
+    def _name(self, shown: Regions) -> list[list[Detection]]:
+        """Names each region after an object, leaning to the terms that the corpus uses most."""
+        grounding, detector = self.grounding, back_end(self.detector.name)
+        objects = grounding.objects.nonzero()[:, 0]
+        logits = detector.logits(shown, grounding.queries[objects])
+        merit = logits + 0.3 * grounding.shares[objects].log()
+        best = merit.masked_fill(logits < detector.found_logit, -torch.inf).argmax(dim=2, keepdim=True)
+        logits = logits.gather(2, best)[..., 0]
+        named = shown.present & (logits >= detector.found_logit)
+        columns = (objects[best[..., 0]], logits.sigmoid(), shown.boxes, named)
+        return [
+            [
+                Detection(grounding.terms[term].name, score, tuple(box))
+                for term, score, box, wanted in zip(*image, strict=True)
+                if wanted
+            ]
+            for image in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+    @cached_property
+    def _unfinished(self) -> Tensor:
+        mask = torch.zeros(len(self.vocabulary), dtype=torch.bool)
+        mask[self.vocabulary.encode(self.unfinished)] = True
+        return mask

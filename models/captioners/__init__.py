@@ -1,0 +1,1 @@
+"""Networks from a set of regions to a sentence."""

@@ -1,0 +1,193 @@
+"""The transformer captioner (OC, equation 3): an encoder over unordered regions, and a causal decoder."""
+
+import math
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uncap.models.captioners.base import Captioner, Decoding
+from uncap.models.config import Config
+from uncap.models.regions import Regions
+
+
+class TransformerConfig(Config):
+    width: int = Field(256, ge=2, multiple_of=2)
+    """The size of the hidden states."""
+    feed_forward: int = Field(512, ge=1)
+    """The size of the feed-forward layers."""
+    heads: int = Field(4, ge=1)
+    """Attention heads; they must divide the width."""
+    encoder_layers: int = Field(1, ge=0)
+    """Layers over the regions."""
+    decoder_layers: int = Field(1, ge=1)
+    """Layers over the words."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """Dropout on the embeddings and on each sublayer's output."""
+    feature_noise: float = Field(0.0, ge=0)
+    """Noise added to the regions' features in training, in standard deviations."""
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"{self.heads} heads do not divide a width of {self.width}")
+        return self
+
+
+class Attention(nn.Module):
+    """Multi-head attention, with keys and values made apart from their use so that they can be cached."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+
+    def remember(self, states: Tensor) -> Tensor:
+        """(batch, n, width) -> keys and values, (2, batch, heads, n, width / heads)."""
+        return self.key_value(states).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+
+    def forward(self, states: Tensor, memory: Tensor, present: Tensor | None = None, causal: bool = False) -> Tensor:
+        """(batch, m, width) attends to what `remember` gave, with its (batch, n) mask."""
+        queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        mask = None if present is None else present[:, None, None, :]
+        mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(config.width)
+        self.attention = Attention(config.width, config.heads)
+        self.feed_forward = _feed_forward(config)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, states: Tensor, present: Tensor) -> Tensor:
+        normed = self.norm(states)
+        states = states + self.dropout(self.attention(normed, self.attention.remember(normed), present))
+        return states + self.dropout(self.feed_forward(states))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.words_norm = nn.LayerNorm(config.width)
+        self.to_words = Attention(config.width, config.heads)
+        self.regions_norm = nn.LayerNorm(config.width)
+        self.to_regions = Attention(config.width, config.heads)
+        self.feed_forward = _feed_forward(config)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, states: Tensor, regions: Tensor, present: Tensor, cache: Tensor | None = None) -> Tensor:
+        """Whole sentences, (batch, length, width); or with a cache, one word a beam, (images, beams, width).
+
+        The cache is (2, images × beams, heads, words so far, width / heads), and its last place is filled here.
+        An image's beams attend to its regions as a sentence's words do, so the regions are never copied.
+        """
+        normed = self.words_norm(states)
+        if cache is None:
+            attended = self.to_words(normed, self.to_words.remember(normed), causal=True)
+        else:
+            last = normed.flatten(0, 1)[:, None]
+            cache[:, :, :, -1:] = self.to_words.remember(last)
+            attended = self.to_words(last, cache).view_as(states)
+        states = states + self.dropout(attended)
+        states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, present))
+        return states + self.dropout(self.feed_forward(states))
+
+
+def _feed_forward(config: TransformerConfig) -> nn.Sequential:
+    return nn.Sequential(
+        nn.LayerNorm(config.width),
+        nn.Linear(config.width, config.feed_forward),
+        nn.ReLU(inplace=True),
+        nn.Linear(config.feed_forward, config.width),
+    )
+
+
+class Transformer(Captioner):
+    feature_mean: Tensor
+    feature_deviation: Tensor
+
+    def __init__(self, config: TransformerConfig, features: int, vocabulary: int) -> None:
+        super().__init__()
+        self.config = config
+        self.register_buffer("feature_mean", torch.zeros(features))
+        self.register_buffer("feature_deviation", torch.ones(()))
+        self.project = nn.Linear(features + 5, config.width)
+        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+        self.encoder_norm = nn.LayerNorm(config.width)
+        self.embedding = nn.Embedding(vocabulary, config.width)
+        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
+        self.decoder_norm = nn.LayerNorm(config.width)
+        self.word_bias = nn.Parameter(torch.zeros(vocabulary))
+        self.dropout = nn.Dropout(config.dropout)
+        nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
+
+    def adapt(self, bank: Regions) -> None:
+        """Detectors' features differ in scale by orders of magnitude; one learning rate has to serve them all."""
+        features = bank.features[:: len(bank) // 20_000 + 1].double()
+        self.feature_mean.copy_(features.mean(dim=0))
+        self.feature_deviation.copy_(features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3))
+
+    def encode(self, regions: Regions) -> tuple[list[Tensor], Tensor]:
+        """Each decoder layer's keys and values for the regions, and their mask. Regions have no positions."""
+        features = (regions.features - self.feature_mean) / self.feature_deviation
+        if self.training and self.config.feature_noise:
+            features = features + self.config.feature_noise * torch.randn_like(features)
+        inputs = torch.cat([features, regions.geometry()], dim=-1) * regions.present[..., None]
+        states = self.dropout(self.project(inputs))
+        # An image without regions attends to one slot of zeros, and not to nothing, which is NaN.
+        present = regions.present.clone()
+        present[:, 0] |= ~present.any(dim=1)
+        for layer in self.encoder:
+            states = layer(states, present)
+        states = self.encoder_norm(states)
+        return [layer.get_submodule("to_regions").remember(states) for layer in self.decoder], present
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        width = self.config.width
+        rates = torch.exp(torch.arange(0, width, 2, device=tokens.device) * (-math.log(10_000) / width))
+        angles = positions[:, None] * rates
+        return self.dropout(self.embedding(tokens) * width**0.5 + torch.cat([angles.sin(), angles.cos()], dim=-1))
+
+    def predict(self, states: Tensor) -> Tensor:
+        return functional.linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
+
+    def forward(self, regions: Regions, tokens: Tensor, wanted: Tensor) -> Tensor:
+        memories, present = self.encode(regions)
+        states = self.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
+        for layer, memory in zip(self.decoder, memories, strict=True):
+            states = layer(states, memory, present)
+        return self.predict(states[wanted])
+
+    def begin(self, regions: Regions, beams: int, max_length: int) -> Decoding:
+        return _CachedDecoding(self, regions, beams, max_length)
+
+
+class _CachedDecoding(Decoding):
+    def __init__(self, captioner: Transformer, regions: Regions, beams: int, max_length: int) -> None:
+        self.captioner = captioner
+        self.memories, self.present = captioner.encode(regions)
+        _, images, heads, _, size = self.memories[0].shape
+        self.cache = self.memories[0].new_empty(len(self.memories), 2, images * beams, heads, max_length, size)
+        self.length = 0
+
+    def step(self, tokens: Tensor) -> Tensor:
+        states = self.captioner.embed(tokens, tokens.new_full((1,), self.length))
+        self.length += 1
+        for layer, memory, cache in zip(self.captioner.decoder, self.memories, self.cache, strict=True):
+            states = layer(states, memory, self.present, cache[:, : tokens.numel(), :, : self.length])
+        return self.captioner.predict(states)
+
+    def follow(self, images: Tensor, parents: Tensor) -> None:
+        rows = (images[:, None] * parents.shape[1] + parents).flatten()
+        used = self.cache[..., : self.length, :]
+        used[:, :, : len(rows)] = used.index_select(2, rows)
+        if len(images) < len(self.present):
+            self.memories = [memory[:, images] for memory in self.memories]
+            self.present = self.present[images]

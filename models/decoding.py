@@ -1,0 +1,94 @@
+"""Batched beam search. Each image's search is its own: no other image in the batch changes it."""
+
+from typing import NamedTuple, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn import functional
+
+from uncap.models.captioners.base import Captioner
+from uncap.models.config import Config
+from uncap.models.regions import Regions
+from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
+
+
+class DecodingConfig(Config):
+    beams: int = Field(5, ge=1, le=64)
+    """The width of the beam search."""
+    min_words: int = Field(3, ge=1)
+    """The shortest caption."""
+    max_words: int = Field(24, ge=1, le=500)
+    """The longest caption."""
+    length_penalty: float = Field(1.0, ge=0)
+    """Captions are ranked by their log probability over their length to this power."""
+    no_repeat: int = Field(2, ge=0)
+    """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_words > self.max_words:
+            raise ValueError("min_words is above max_words")
+        return self
+
+
+class Beam(NamedTuple):
+    tokens: list[int]
+    score: float
+    """The log probability, normalised for length."""
+
+
+def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, unfinished: Tensor) -> None:
+    """Strikes from (images, beams, vocabulary) scores what may not follow the (images, beams, length) words."""
+    length, run = words.shape[2], config.no_repeat
+    scores[..., [PAD, START, UNKNOWN]] = -torch.inf
+    if length < config.min_words:
+        scores[..., END] = -torch.inf
+    else:
+        # Finite, so that a caption that can end no other way still ends.
+        scores[..., END] -= 100 * unfinished[words[..., -1]]
+    if run and length:
+        scores.scatter_(2, words[..., -1:], -torch.inf)
+    if run and length >= run:
+        earlier = words.unfold(2, run, 1)
+        same_start = (earlier[..., :-1] == words[:, :, None, length - run + 1 :]).all(dim=-1)
+        scores.scatter_(2, torch.where(same_start, earlier[..., -1], PAD), -torch.inf)
+
+
+@torch.inference_mode()
+def beam_search(captioner: Captioner, regions: Regions, config: DecodingConfig, unfinished: Tensor) -> list[list[Beam]]:
+    """Each image's best captions, best first. `unfinished` masks the tokens that a caption should not end on."""
+    count, beams, device = len(regions), config.beams, regions.present.device
+    decoding = captioner.begin(regions, beams, config.max_words + 1)
+    finished = torch.full((count, beams, config.max_words), PAD, device=device)
+    finished_scores = torch.full((count, beams), -torch.inf, device=device)
+
+    images = torch.arange(count, device=device)
+    last = torch.full((count, beams), START, device=device)
+    words = last.new_empty(count, beams, 0)
+    totals = torch.full_like(finished_scores, -torch.inf)
+    totals[:, 0] = 0
+    for length in range(config.max_words + 1):
+        scores = decoding.step(last).float().log_softmax(dim=-1).add_(totals[..., None])
+        _forbid(scores, words, config, unfinished)
+        norm = (length + 1) ** config.length_penalty
+
+        rivals = torch.cat([finished[images], functional.pad(words, (0, config.max_words - length), value=PAD)], 1)
+        best = torch.cat([finished_scores[images], scores[..., END] / norm], dim=1).topk(beams, dim=1)
+        finished[images] = rivals.take_along_dim(best.indices[..., None], dim=1)
+        finished_scores[images] = best.values
+
+        scores[..., END] = -torch.inf
+        totals, choices = scores.flatten(1).topk(beams, dim=1)
+        going = (totals[:, 0] / norm > best.values[:, -1]).nonzero()[:, 0]
+        if not len(going):
+            break
+        parents, last = choices[going] // scores.shape[2], choices[going] % scores.shape[2]
+        words = torch.cat([words[going].take_along_dim(parents[..., None], dim=1), last[..., None]], dim=2)
+        images, totals = images[going], totals[going]
+        decoding.follow(going, parents)
+
+    return [
+        [Beam([t for t in tokens if t != PAD], score) for tokens, score in zip(*image, strict=True) if score > -torch.inf]
+        for image in zip(finished.tolist(), finished_scores.tolist(), strict=True)
+    ]

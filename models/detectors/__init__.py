@@ -1,0 +1,25 @@
+"""The detector back ends, by name."""
+
+import torch
+
+from uncap.models.config import refuse_unknown
+from uncap.models.detectors.base import Detector, DetectorConfig, DetectorIdentity
+from uncap.models.detectors.detr import Detr
+from uncap.models.detectors.owlvit import OwlVit
+from uncap.models.devices import best_device
+
+DETECTORS: dict[str, type[Detector]] = {"owlvit": OwlVit, "detr": Detr}
+
+
+def back_end(name: str) -> type[Detector]:
+    if name not in DETECTORS:
+        raise refuse_unknown("detector", name, list(DETECTORS))
+    return DETECTORS[name]
+
+
+def identify(config: DetectorConfig) -> DetectorIdentity:
+    return back_end(config.name).identify(config)
+
+
+def load_detector(identity: DetectorIdentity, precision: str = "auto", device: torch.device | None = None) -> Detector:
+    return back_end(identity.name)(identity, precision, device or best_device())

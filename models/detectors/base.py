@@ -1,0 +1,161 @@
+"""What every detector offers: regions from images, and scores of terms against stored regions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor, nn
+
+from uncap.models.config import Config
+from uncap.models.detectors.weights import checksum, fetch, pin
+from uncap.models.devices import inference_dtype
+from uncap.models.errors import InputError
+from uncap.models.images import is_blank
+from uncap.models.regions import Regions
+
+
+class DetectorConfig(Config):
+    name: str = "owlvit"
+    """The back end."""
+    weights: str | None = None
+    """A hub name or a local folder; by default, the back end's usual weights."""
+    size: int = Field(512, ge=64, le=2048, multiple_of=32)
+    """The side, in pixels, of the square that images are resized to."""
+    regions: int = Field(48, ge=1)
+    """The most regions kept of an image."""
+
+
+class DetectorIdentity(Config):
+    """Everything that decides which regions an image gives. Precision and runtime are left out."""
+
+    name: str
+    weights: str
+    revision: str | None
+    checksum: str
+    size: int
+    regions: int
+    preprocessing: str
+    selection: str
+
+    def same_as(self, other: "DetectorIdentity") -> bool:
+        """The checksum stands for the weights, so that a copy in a local folder is the same detector."""
+        place = {"weights", "revision"}
+        return self.model_dump(exclude=place) == other.model_dump(exclude=place)
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.size} px ({self.regions} regions, weights {self.checksum[:8]})"
+
+    def options(self) -> str:
+        """The command-line options that ask for this detector."""
+        usual = DetectorConfig()
+        changed = [key for key in ("size", "regions") if getattr(self, key) != getattr(usual, key)]
+        settings = [f"detector.{key}={getattr(self, key)}" for key in changed]
+        return " ".join([f"--detector {self.name}", f"detector.weights={self.weights}", *settings])
+
+
+class Detector(ABC):
+    default_weights: ClassVar[str]
+    files: ClassVar[tuple[str, ...]] = ("config.json", "model.safetensors")
+    preprocessing: ClassVar[str]
+    selection: ClassVar[str]
+    track: ClassVar[str]
+    """"open vocabulary" if it was pretrained on image-text pairs, else "caption-free"."""
+    found_logit: ClassVar[float]
+    """A term whose logit is lower than this is not in the image."""
+    sure_logit: ClassVar[float]
+    """A term that reaches this in no image of a set is not in the set: lower peaks come about by chance."""
+
+    def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
+        self.identity = identity
+        self.device = device
+        self.dtype = inference_dtype(precision, self.device)
+        self.folder, _ = fetch(identity.weights, self.files, identity.revision)
+        if checksum(self.folder / "model.safetensors") != identity.checksum:
+            raise InputError(
+                f"{identity.weights} does not hold the weights of {identity}. "
+                "Name a folder that holds the weights that the regions were extracted with."
+            )
+
+    @classmethod
+    def identify(cls, config: DetectorConfig) -> DetectorIdentity:
+        """Downloads the weights if need be, but does not load them."""
+        weights = config.weights or cls.default_weights
+        folder, revision = fetch(weights, cls.files, model_type=config.name)
+        return DetectorIdentity(
+            name=config.name,
+            weights=pin(weights),
+            revision=revision,
+            checksum=checksum(folder / "model.safetensors"),
+            size=config.size,
+            regions=config.regions,
+            preprocessing=cls.preprocessing,
+            selection=cls.selection,
+        )
+
+    @property
+    def batch_size(self) -> int:
+        if self.device.type == "cuda":
+            return 32
+        # In 16 bits, rounding depends on the batch's shape enough to change captions.
+        return 4 if self.dtype == torch.float32 else 1
+
+    def prepare(self, image: Image.Image) -> Tensor | None:
+        """An RGB image -> (3, size, size) bytes, or None if it is blank."""
+        if is_blank(image):
+            return None
+        square = image.resize((self.identity.size,) * 2, Image.Resampling.BICUBIC)
+        return torch.from_numpy(np.array(square)).permute(2, 0, 1)
+
+    @torch.inference_mode()
+    def detect(self, prepared: Sequence[Tensor | None]) -> list[Regions]:
+        """Each image's regions, best first. They are float16, as in a store, so both give one caption."""
+        found = [self._nothing()] * len(prepared)
+        shown = [(index, pixels) for index, pixels in enumerate(prepared) if pixels is not None]
+        for start in range(0, len(shown), self.batch_size):
+            indices, pixels = zip(*shown[start : start + self.batch_size], strict=True)
+            batch = self._detect(torch.stack(pixels).to(self.device) / 255).to(torch.float16, "cpu")
+            for row, index in enumerate(indices):
+                found[index] = batch[row][batch.present[row]]
+        return found
+
+    def _nothing(self) -> Regions:
+        features, cues = self.widths
+        empty = Regions.of(torch.empty(0, features), torch.empty(0, 4), torch.empty(0), torch.empty(0, cues))
+        return empty.to(torch.float16)
+
+    def _lower(self, network: nn.Module) -> None:
+        """Casts the weights that autocast would cast on every call; norms and residual sums stay fp32."""
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.to(self.dtype)
+
+    def _autocast(self) -> torch.autocast:
+        if self.dtype == torch.float32:
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, self.dtype)
+
+    @property
+    @abstractmethod
+    def widths(self) -> tuple[int, int]:
+        """The widths of a region's features and cues."""
+
+    @abstractmethod
+    def _detect(self, pixels: Tensor) -> Regions:
+        """(batch, 3, size, size) from 0 to 1 -> a batch of regions, best first."""
+
+    @abstractmethod
+    def embed(self, phrases: Sequence[str]) -> Tensor:
+        """English phrases -> (phrases, k) queries; all zeros for a phrase that the detector cannot find."""
+
+    @staticmethod
+    @abstractmethod
+    def logits(regions: Regions, queries: Tensor) -> Tensor:
+        """(..., n) regions and (terms, k) queries -> (..., n, terms). Needs no weights."""
+
+
+def standardise(pixels: Tensor, mean: tuple[float, ...], deviation: tuple[float, ...]) -> Tensor:
+    return (pixels - pixels.new_tensor(mean)[:, None, None]) / pixels.new_tensor(deviation)[:, None, None]

@@ -1,0 +1,80 @@
+"""Terms for a detector with a fixed list of classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# Model-written: everyday words for COCO's classes.
+_OTHER_NAMES = {
+    "person": "man, woman, boy, girl, child, kid, baby, toddler, teenager, adult, lady, guy, gentleman, player, "
+    "skier, snowboarder, surfer, skateboarder, skater, rider, biker, cyclist, climber, hiker, swimmer, runner, "
+    "batter, catcher, umpire, worker, chef, officer, soldier, student, pedestrian, passenger, spectator, crowd",
+    "bicycle": "bike",
+    "car": "taxi, van, suv, jeep, sedan, automobile, vehicle",
+    "motorcycle": "motorbike, dirt bike, scooter, moped, motor bike",
+    "airplane": "plane, jet, aircraft, aeroplane, airliner, jetliner",
+    "train": "locomotive, tram, trolley",
+    "truck": "lorry, pickup, vehicle",
+    "boat": "ship, canoe, kayak, sailboat, yacht, ferry, raft",
+    "traffic light": "stoplight, stop light, traffic signal",
+    "fire hydrant": "hydrant",
+    "parking meter": "meter",
+    "bird": "duck, goose, seagull, gull, pigeon, parrot, swan, owl",
+    "cat": "kitten, kitty",
+    "dog": "puppy, terrier, poodle, retriever, greyhound, collie",
+    "horse": "pony, foal",
+    "sheep": "lamb, ram",
+    "cow": "cattle, bull, calf, ox",
+    "backpack": "rucksack, bag",
+    "umbrella": "parasol",
+    "handbag": "purse, bag",
+    "tie": "necktie",
+    "suitcase": "luggage, baggage",
+    "frisbee": "disc",
+    "skis": "ski",
+    "sports ball": "ball, football, baseball, basketball",
+    "baseball bat": "bat",
+    "baseball glove": "mitt, glove",
+    "skateboard": "skate board",
+    "surfboard": "surf board",
+    "snowboard": "snow board",
+    "tennis racket": "racket, racquet",
+    "wine glass": "glass, wine",
+    "cup": "mug, glass",
+    "sandwich": "burger, hamburger",
+    "hot dog": "hotdog",
+    "donut": "doughnut",
+    "cake": "cupcake",
+    "chair": "stool, armchair",
+    "couch": "sofa",
+    "potted plant": "plant, houseplant",
+    "dining table": "table, desk",
+    "tv": "television, monitor",
+    "laptop": "computer, notebook",
+    "remote": "remote control, controller",
+    "cell phone": "phone, cellphone, smartphone",
+    "oven": "stove",
+    "refrigerator": "fridge",
+    "scissors": "scissor",
+    "teddy bear": "stuffed animal",
+    "hair drier": "hair dryer",
+}
+
+
+def class_queries(phrases: Sequence[str], classes: Sequence[str]) -> Tensor:
+    """(phrases, classes): 1 where the phrase, or failing that its last word, names the class."""
+    named: dict[str, set[int]] = {}
+    for index, name in enumerate(name.lower() for name in classes):
+        for other in (name, *_OTHER_NAMES.get(name, "").split(", ")):
+            named.setdefault(other, set()).add(index)
+    named.pop("", None)
+    queries = torch.zeros(len(phrases), len(classes))
+    for row, phrase in enumerate(phrases):
+        queries[row, list(named.get(phrase) or named.get(phrase.rpartition(" ")[2], ()))] = 1
+    return queries
+
+
+def class_logits(probabilities: Tensor, queries: Tensor) -> Tensor:
+    """(..., n, classes) and (terms, classes) -> (..., n, terms): the log odds of any of a term's classes."""
+    return (probabilities.float() @ queries.T).logit(eps=1e-4)

@@ -1,0 +1,29 @@
+"""Which device and precision this machine runs best."""
+
+from typing import Literal, get_args
+
+import torch
+
+from uncap.models.config import refuse_unknown
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def check_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise refuse_unknown("precision", precision, list(get_args(Precision)))
+
+
+def inference_dtype(precision: str, device: torch.device) -> torch.dtype:
+    check_precision(precision)
+    if precision != "auto":
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        return torch.float16
+    # Without these instructions bf16 is emulated, and several times slower than fp32.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

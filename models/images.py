@@ -1,0 +1,81 @@
+"""The one image decoder: any ordinary picture file -> upright 8-bit RGB."""
+
+import io
+import warnings
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from uncap.models.errors import InputError
+
+MAX_MEGAPIXELS = 200.0
+
+pillow_heif.register_heif_opener()
+
+# Pillow would hand EPS to Ghostscript, which is no thing to do with strangers' files.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
+
+
+class UnreadableImage(InputError):
+    """The bytes hold no picture. The message is the reason, for the caller to put a name to."""
+
+
+class ImageTooLarge(UnreadableImage):
+    """Refused from its header alone."""
+
+
+def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
+    """The first frame, recognised by content."""
+    if not data:
+        raise UnreadableImage("the file is empty")
+    # Pillow's own guard is one global, and would refuse images that our limit allows.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
+    too_large = f"it is over the limit of {max_megapixels:g} megapixels (limits.megapixels)"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            if image.width * image.height > max_megapixels * 1e6:
+                raise ImageTooLarge(too_large)
+            return normalise(image)
+    except UnreadableImage:
+        raise
+    except Image.DecompressionBombError:
+        raise ImageTooLarge(too_large) from None
+    except UnidentifiedImageError:
+        page = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
+        raise UnreadableImage("it is a web page, not an image" if page else "it is in no known image format") from None
+    except Exception as error:  # Each of Pillow's codecs fails in a way of its own.
+        raise UnreadableImage(f"it is truncated or damaged ({error})") from None
+
+
+def normalise(image: Image.Image) -> Image.Image:
+    """Upright, 8-bit and RGB, with anything transparent composited on white. The argument is not changed."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Deep grey -> 8-bit grey, where Pillow's `convert` would clip."""
+    levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    peak = float(levels.max())
+    if image.mode.startswith("I;16"):
+        white = 65535.0
+    else:  # 32-bit and float files state no range, so take the smallest usual one that holds them.
+        usual = (1.0, 255.0, 65535.0) if image.mode == "F" else (255.0, 65535.0)
+        white = next((top for top in usual if peak <= top), peak)
+    grey = np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[levels == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def is_blank(image: Image.Image) -> bool:
+    """One flat colour, give or take compression noise."""
+    pixels = np.asarray(image.reduce(max(1, min(image.size) // 128)))
+    return bool(np.ptp(pixels.reshape(-1, 3), axis=0).max() <= 4)

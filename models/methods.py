@@ -1,0 +1,97 @@
+"""The methods: each is a pairing, a captioner and their default settings. Nothing else branches on their names."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pydantic import Field
+
+from uncap.models.captioners.base import Captioner
+from uncap.models.captioners.transformer import Transformer, TransformerConfig
+from uncap.models.config import Config, configure, refuse_unknown
+from uncap.models.decoding import DecodingConfig
+from uncap.models.errors import InputError
+from uncap.models.pairing.base import Pairing, PairingConfig
+from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
+from uncap.models.text.corpus import CorpusConfig
+from uncap.models.training import TrainingConfig
+
+
+class Recipe(Config):
+    """Every setting that decides what is learned from a store and a corpus."""
+
+    method: str
+    seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of the first weights, the order of the sentences, the mining and the dropout."""
+    corpus: CorpusConfig = CorpusConfig()
+    pairing: PairingConfig
+    captioner: Config
+    training: TrainingConfig = TrainingConfig()
+    decoding: DecodingConfig = DecodingConfig()
+
+    def build_pairing(self) -> Pairing[Any]:
+        return METHODS[self.method].pairing(self.pairing)
+
+    def build_captioner(self, features: int, vocabulary: int) -> Captioner:
+        """A captioner with the seed's first weights, on the CPU."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            return METHODS[self.method].captioner(self.captioner, features, vocabulary)
+
+
+@dataclass(frozen=True)
+class Method:
+    recipe: type[Recipe]
+    pairing: Callable[[Any], Pairing[Any]]
+    captioner: Callable[[Any, int, int], Captioner]
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+class ObjectCentricRecipe(Recipe):
+    method: str = "object-centric"
+    pairing: ObjectCentricConfig = ObjectCentricConfig()
+    captioner: TransformerConfig = TransformerConfig()
+
+
+# OC, section 4.
+_OBJECT_CENTRIC_PAPER = {
+    "corpus": {"min_words": 5, "max_words": 20, "split_paragraphs": False},
+    "pairing": {"shown": None},
+    "captioner": {"width": 512, "feed_forward": 2048, "heads": 8, "decoder_layers": 1, "feature_noise": 0},
+    "training": {
+        "epochs": 30,
+        "min_epoch": 1,
+        "max_epoch": None,
+        "batch_size": 100,
+        "learning_rate": 5e-4,
+        "schedule": "steps",
+        "weight_decay": 0,
+        "label_smoothing": 0,
+        "max_gradient_norm": None,
+    },
+    "decoding": {"beams": 5, "min_words": 1, "max_words": 20, "length_penalty": 0, "no_repeat": 0},
+}
+
+METHODS = {
+    "object-centric": Method(ObjectCentricRecipe, ObjectCentric, Transformer, {"paper": _OBJECT_CENTRIC_PAPER}),
+}
+DEFAULT_METHOD = "object-centric"
+
+
+def method_called(name: str) -> Method:
+    if name not in METHODS:
+        raise refuse_unknown("method", name, list(METHODS))
+    return METHODS[name]
+
+
+def make_recipe(settings: Mapping[str, Any], preset: str | None = None) -> Recipe:
+    """The settings over the preset over the defaults of the method that they name."""
+    name = str(settings.get("method", DEFAULT_METHOD))
+    method = method_called(name)
+    if preset is not None and preset not in method.presets:
+        having = [other for other in METHODS if preset in METHODS[other].presets]
+        if having:
+            raise InputError(f"{name} has no preset called {preset}. Add --method {' or '.join(having)}.")
+        raise refuse_unknown("preset", preset, sorted({key for m in METHODS.values() for key in m.presets}))
+    return configure(method.recipe, method.presets[preset] if preset else {}, settings)

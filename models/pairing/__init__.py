@@ -1,0 +1,1 @@
+"""Which regions stand for a sentence in training, and for an image in captioning."""

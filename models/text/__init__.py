@@ -1,0 +1,1 @@
+"""From sentences to words, word classes, terms and token ids."""

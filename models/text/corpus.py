@@ -1,0 +1,105 @@
+"""The sentences that a captioner learns from."""
+
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from uncap.models.config import Config, digest
+from uncap.models.ragged import Ragged
+from uncap.models.text.cleaning import clean
+from uncap.models.text.spelling import Spelling
+from uncap.models.text.vocabulary import Vocabulary
+from uncap.models.text.words import is_unspaced, split
+
+
+class CorpusConfig(Config):
+    min_words: int = Field(3, ge=1)
+    """Shorter sentences are skipped."""
+    max_words: int = Field(30, ge=1, le=500)
+    """Longer sentences are skipped. In a script without spaces, two characters count as a word."""
+    max_repeats: int = Field(20, ge=1)
+    """The most copies kept of one sentence, and never more than 1 in 200 of the corpus."""
+    min_count: int | None = Field(None, ge=1)
+    """Rarer words and terms are left out. By default 5, and less in a corpus of under 4,000 sentences."""
+    max_vocabulary: int = Field(10_000, ge=1)
+    """The most words that the captioner can write."""
+    split_paragraphs: bool = True
+    """Whether a text of several sentences is cut into them."""
+    held_out: float = Field(0.02, ge=0, le=0.5)
+    """The share of sentences, 2,000 at most, that is kept from training to measure the loss on."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_words > self.max_words:
+            raise ValueError("min_words is above max_words")
+        return self
+
+
+class Corpus:
+    """Sentences in sorted order, so that nothing of a file's order, such as its images, reaches training."""
+
+    def __init__(self, texts: Iterable[str], config: CorpusConfig) -> None:
+        self.config = config
+        self.sentences: list[str] = []
+        self.words: list[tuple[str, ...]] = []
+        self.skipped: Counter[str] = Counter()
+        ordered = sorted(sentence for text in texts for sentence in clean(text, config.split_paragraphs) or [""])
+        max_repeats = min(config.max_repeats, max(1, len(ordered) // 200))
+        copies: Counter[tuple[str, ...]] = Counter()
+        for sentence in ordered:
+            words = tuple(map(sys.intern, split(sentence)))
+            length = len(words) if sentence.isascii() else len(words) - sum(map(is_unspaced, words)) // 2
+            copies[words] += 1
+            if length < config.min_words:
+                self.skipped[f"under {config.min_words} words (corpus.min_words)"] += 1
+            elif length > config.max_words:
+                self.skipped[f"over {config.max_words} words (corpus.max_words)"] += 1
+            elif copies[words] > max_repeats:
+                self.skipped["repeated too often (corpus.max_repeats)"] += 1
+            else:
+                self.sentences.append(sentence)
+                self.words.append(words)
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    @property
+    def min_count(self) -> int:
+        return self.config.min_count or min(5, 1 + len(self) // 1000)
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(chain.from_iterable(self.words))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.most_frequent(self.counts, self.min_count, self.config.max_vocabulary)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.sentences)
+
+    def spelling(self) -> Spelling:
+        return Spelling.learn(self.sentences, set(self.vocabulary.words))
+
+    def tokens(self) -> Ragged:
+        return Ragged.of(map(self.vocabulary.encode, self.words))
+
+    def held_out(self) -> Tensor:
+        """A mask that hangs on the words alone: every seed has the same, and copies fall on one side."""
+        share = min(self.config.held_out, 2000 / len(self))
+        return torch.tensor([zlib.crc32(" ".join(words).encode()) < share * 2**32 for words in self.words])
+
+    def unfinished(self) -> list[str]:
+        """Words that are common and as good as never end a sentence, such as "a" and "with" in English."""
+        last = Counter(words[-1] for words in self.words)
+        common = max(10, len(self) // 200)
+        return [w for w in self.vocabulary.words if self.counts[w] >= common and last[w] < self.counts[w] / 200]

@@ -1,0 +1,74 @@
+"""Terms: the words and phrases of a corpus that a detector can look for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from uncap.models.config import Config
+from uncap.models.ragged import Ragged
+from uncap.models.text.corpus import Corpus
+from uncap.models.text.english import COLOURS, NUMBERS, Kind, singular, word_kinds
+from uncap.models.text.words import join, split
+
+# Compounds that are not a kind of their last word. However rare, they must not be taken for it.
+_IDIOMS = {("hot", "dog"), ("corn", "dog"), ("teddy", "bear"), ("ice", "cream"), ("sea", "lion"), ("stop", "sign")}
+
+
+class Term(Config):
+    name: str
+    """As the corpus writes it."""
+    phrase: str
+    """The English that the detector is asked for."""
+    kind: Kind = "object"
+
+
+def singulars(corpus: Corpus) -> dict[str, str]:
+    return {word: singular(word) for word in corpus.counts}
+
+
+def object_terms(corpus: Corpus, limit: int) -> list[Term]:
+    """The corpus's most frequent nouns and compound nouns, in the singular."""
+    kinds, single = word_kinds(corpus.words), singulars(corpus)
+    nouns: Counter[tuple[str, ...]] = Counter()
+    for word, count in corpus.counts.items():
+        if kinds.get(word) == "object":
+            nouns[single[word],] += count
+    compounds: Counter[tuple[str, str]] = Counter()
+    for (first, last), count in Counter(pair for words in corpus.words for pair in pairwise(words)).items():
+        if (first, single[last]) in _IDIOMS or (kinds.get(last) == "object" and first in kinds):
+            compounds[first, single[last]] += count
+    found = {words: count for words, count in nouns.items() if count >= corpus.min_count}
+    for (first, last), count in compounds.items():
+        if (first, last) in _IDIOMS:
+            found[first, last] = max(count, corpus.min_count)
+        elif count >= max(2, corpus.min_count) and first not in COLOURS | NUMBERS and single[first] == first:
+            # "Tennis ball" is a thing of its own; "little girl" is a girl, and "man stand" is nothing.
+            bound = count / corpus.counts[first]
+            if bound >= 0.8 or (kinds[first] == "object" and max(bound, count / nouns[last,]) >= 0.1):
+                found[first, last] = count
+    frequent = sorted(found, key=lambda words: (-found[words], words))[:limit]
+    return [Term(name=join(words), phrase=join(words)) for words in frequent]
+
+
+def find_mentions(corpus: Corpus, terms: Sequence[Term], nested: bool = False) -> Ragged:
+    """The terms that each sentence names, once each. The longest phrase wins, unless `nested` wants all."""
+    single = singulars(corpus)
+    index: dict[tuple[str, ...], int] = {}
+    for number, term in enumerate(terms):
+        index.setdefault(tuple(map(singular, split(term.name))), number)
+    longest: dict[str, int] = {}
+    for key in index:
+        longest[key[0]] = max(longest.get(key[0], 0), len(key))
+
+    def mentions(sentence: Sequence[str]) -> list[int]:
+        words = tuple(single[word] for word in sentence)
+        found: list[int] = []
+        covered = 0
+        for start, word in enumerate(words):
+            for end in range(min(start + longest.get(word, 0), len(words)), start, -1):
+                if (nested or start >= covered) and (number := index.get(words[start:end])) is not None:
+                    found.append(number)
+                    covered = end
+        return list(dict.fromkeys(found))
+
+    return Ragged.of(map(mentions, corpus.words))

@@ -1,0 +1,51 @@
+"""Splitting a sentence into words, and joining words into a sentence.
+
+A bundle records TOKENISER_VERSION. Any change to how a sentence is split needs a new number.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+
+import regex
+
+TOKENISER_VERSION = 1
+
+# These scripts are written without spaces, so each character is a word, whether or not the file was segmented.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]"
+_WORD = regex.compile(
+    rf"""[{_UNSPACED}]\p{{M}}*
+      | (?<!{_LETTER})(?:[cdjlmnst]|(?:jus|lors|puis)?qu)'(?=\ ?\p{{L}})(?!s\b)   # French elision
+      | 's\b                                                                     # English possessive
+      | {_LETTER}+(?:(?:-|'(?!s\b)|(?<=\d)[.,](?=\d)){_LETTER}+)*""",
+    regex.VERBOSE | regex.IGNORECASE | regex.V1,
+)
+_WORD_OR_COMMA = regex.compile(_WORD.pattern + "| [,，、]", _WORD.flags)
+_STARTS_UNSPACED = regex.compile(f"[{_UNSPACED}，、]")
+
+
+def _plain(sentence: str) -> str:
+    return unicodedata.normalize("NFC", sentence).replace("’", "'").replace("ʼ", "'").replace(" n't", "n't")
+
+
+def split(sentence: str) -> list[str]:
+    """Lower-case words, without punctuation."""
+    return _WORD.findall(_plain(sentence).lower())
+
+
+def split_as_written(sentence: str) -> list[str]:
+    """The words with their capitals, and the commas between them."""
+    return _WORD_OR_COMMA.findall(_plain(sentence))
+
+
+def is_unspaced(word: str) -> bool:
+    return _STARTS_UNSPACED.match(word) is not None
+
+
+def join(words: Iterable[str]) -> str:
+    sentence, attached = "", True
+    for word in words:
+        attached = attached or is_unspaced(word) or word.lower() in ("'s", ",")
+        sentence += word if attached else f" {word}"
+        attached = is_unspaced(word) or word.endswith("'")
+    return sentence

@@ -1,0 +1,173 @@
+"""The one training loop. It is data-parallel wherever torch.distributed has been set up, and knows no more."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from pydantic import Field
+from safetensors.torch import load, save
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from uncap.models.captioners.base import Captioner
+from uncap.models.config import Config
+from uncap.models.errors import InputError
+from uncap.models.examples import Batch, Examples, generator_of, seed_of
+from uncap.models.text.vocabulary import PAD
+
+
+class TrainingConfig(Config):
+    epochs: int = Field(8, ge=1)
+    """The number of epochs."""
+    min_epoch: int = Field(4000, ge=1)
+    """An epoch has at least this many sentences; a smaller corpus is gone through again."""
+    max_epoch: int | None = Field(25_000, ge=1)
+    """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
+    batch_size: int = Field(100, ge=1)
+    """Sentences in a step, over all workers together."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """Adam's highest learning rate."""
+    schedule: Literal["cosine", "steps"] = "cosine"
+    """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs."""
+    weight_decay: float = Field(0.05, ge=0)
+    """Decoupled weight decay on the matrices."""
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    """The share of each target that is spread over the vocabulary."""
+    max_gradient_norm: float | None = Field(1.0, gt=0)
+    """Gradients are clipped to this norm; null for no clipping."""
+    checkpoint_steps: int = Field(500, ge=1)
+    """A checkpoint is written after every epoch, and after this many steps."""
+
+    def epoch_size(self, sentences: int) -> int:
+        return min(max(sentences, self.min_epoch), self.max_epoch or 2**62)
+
+    def steps_per_epoch(self, sentences: int) -> int:
+        return math.ceil(self.epoch_size(sentences) / self.batch_size)
+
+
+class Training:
+    """All randomness follows from the seed and the step, so a restored run goes on exactly as it would have."""
+
+    def __init__(
+        self, captioner: Captioner, examples: Examples, config: TrainingConfig, seed: int, device: torch.device
+    ) -> None:
+        self.examples, self.config, self.seed, self.device = examples, config, seed, device
+        self.captioner = captioner.to(device)
+        self.rank, self.workers = 0, 1
+        if distributed.is_available() and distributed.is_initialized():
+            self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
+        self._network: nn.Module = captioner if self.workers == 1 else DistributedDataParallel(captioner)
+        self._optimiser = torch.optim.AdamW(
+            [
+                {"params": [p for p in captioner.parameters() if p.ndim > 1], "weight_decay": config.weight_decay},
+                {"params": [p for p in captioner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+            ],
+            fused=True,
+        )
+        self._mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.steps_per_epoch = config.steps_per_epoch(len(examples.training))
+        self.total_steps = config.epochs * self.steps_per_epoch
+        self.step = 0
+        self.history: list[dict[str, float]] = []
+        self._epoch_sums = torch.zeros(2, dtype=torch.float64, device=device)  # loss, targets
+
+    def steps(self) -> Iterator[bool]:
+        """Trains to the end. Yields after every step whether a checkpoint is due."""
+        config, size = self.config, self.config.epoch_size(len(self.examples.training))
+        while self.step < self.total_steps:
+            epoch, done = divmod(self.step, self.steps_per_epoch)
+            for sentences in self.examples.epoch(epoch, size, config.batch_size, self.seed)[done:]:
+                self._learn(sentences)
+                self.step += 1
+                epoch_ends = self.step % self.steps_per_epoch == 0
+                if epoch_ends:
+                    self._record(epoch + 1)
+                yield epoch_ends or self.step % config.checkpoint_steps == 0
+
+    def backward(self, sentences: Tensor) -> Tensor:
+        """Leaves on every worker the gradient of the whole batch's mean loss; returns this worker's summed loss."""
+        self._network.train().zero_grad()
+        torch.manual_seed(seed_of(self.seed, "dropout", self.step, self.rank))
+        generator = generator_of(self.seed, "mining", self.step)
+        batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
+        loss = self._loss(self._network, batch, self.config.label_smoothing)
+        # The all-reduce averages over workers, whose shares differ in size.
+        (loss * self.workers / batch.total_targets).backward()
+        return torch.stack([loss.detach(), (batch.targets != PAD).sum()])
+
+    def _learn(self, sentences: Tensor) -> None:
+        self._epoch_sums += self._summed(self.backward(sentences))
+        if self.config.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self.captioner.parameters(), self.config.max_gradient_norm)
+        for group in self._optimiser.param_groups:
+            group["lr"] = self.learning_rate()
+        self._optimiser.step()
+
+    def learning_rate(self) -> float:
+        if self.config.schedule == "steps":
+            return self.config.learning_rate * 0.8 ** (self.step // self.steps_per_epoch // 3)
+        warmth = min(1.0, (self.step + 1) / (0.05 * self.total_steps))
+        return self.config.learning_rate * warmth * (1 + math.cos(math.pi * self.step / self.total_steps)) / 2
+
+    def _loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
+        wanted = batch.targets != PAD
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed):
+            logits = network(batch.regions, batch.inputs, wanted)
+        return functional.cross_entropy(logits.float(), batch.targets[wanted], reduction="sum", label_smoothing=smoothing)
+
+    def _summed(self, values: Tensor) -> Tensor:
+        if self.workers > 1:
+            distributed.all_reduce(values)
+        return values
+
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        """Cross-entropy per word, on the same regions every time."""
+        self.captioner.eval()
+        sums = torch.zeros(2, device=self.device)
+        generator = generator_of("held out")
+        for sentences in self.examples.held_out.split(self.config.batch_size):
+            batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
+            sums += torch.stack([self._loss(self.captioner, batch, 0.0), (batch.targets != PAD).sum()])
+        loss, targets = self._summed(sums).tolist()
+        return loss / targets
+
+    def _record(self, epoch: int) -> None:
+        loss, targets = self._epoch_sums.tolist()
+        if not math.isfinite(loss):
+            raise InputError(f"training diverged in epoch {epoch}. Lower training.learning_rate.")
+        self._epoch_sums.zero_()
+        row = {"epoch": epoch, "step": self.step, "loss": loss / targets}
+        self.history.append(row | {"held_out_loss": self.held_out_loss()} if len(self.examples.held_out) else row)
+
+    def checkpoint(self) -> bytes:
+        tensors = {f"captioner.{name}": value for name, value in self.captioner.state_dict().items()}
+        for index, state in self._optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+        notes = bytearray(json.dumps({"step": self.step, "history": self.history}).encode())
+        return save(tensors | {"epoch_sums": self._epoch_sums, "notes": torch.frombuffer(notes, dtype=torch.uint8)})
+
+    def restore(self, checkpoint: bytes) -> None:
+        tensors = load(checkpoint)
+        self.captioner.load_state_dict(_section(tensors, "captioner."))
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in _section(tensors, "optimiser.").items():
+            index, name = key.split(".")
+            state.setdefault(int(index), {})[name] = value.clone()
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        self._epoch_sums.copy_(tensors["epoch_sums"])
+        notes = json.loads(tensors["notes"].numpy().tobytes())
+        self.step, self.history = notes["step"], notes["history"]
+
+
+def read_checkpoint(checkpoint: bytes) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
+    """The captioner's weights, and the losses of each epoch."""
+    tensors = load(checkpoint)
+    return _section(tensors, "captioner."), json.loads(tensors["notes"].numpy().tobytes())["history"]
+
+
+def _section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

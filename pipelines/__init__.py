@@ -1,0 +1,1 @@
+"""One module per stage, and the stored formats between the stages."""

@@ -1,0 +1,81 @@
+"""What `uncap inspect` says of a store, a run, a bundle, and a corpus against a store."""
+
+from collections.abc import Mapping
+
+from uncap.cluster.storage import Location
+from uncap.models import bundle
+from uncap.models.card import describe as describe_bundle
+from uncap.models.detectors import back_end
+from uncap.models.errors import InputError
+from uncap.pipelines import runs, store
+from uncap.pipelines.bundles import read_bundle
+from uncap.pipelines.ground import Coverage
+from uncap.pipelines.runs import Run
+from uncap.pipelines.store import Store
+
+_LISTED = 20
+
+
+def _section(title: str, rows: Mapping[str, object]) -> str:
+    width = max(map(len, rows), default=0)
+    return "\n".join([title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())])
+
+
+def describe(location: Location) -> str:
+    if not location.exists():
+        raise InputError(f"{location} does not exist. Check the path.")
+    if location.is_folder():
+        if (location / store.MANIFEST).exists():
+            return _store(Store.open(location))
+        if (location / bundle.MANIFEST).exists():
+            return _section(f"Model bundle {location}", describe_bundle(read_bundle(location)))
+        if (location / runs.CONFIG).exists() or (Run(location).store / store.MANIFEST).exists():
+            return _run(Run(location))
+    raise InputError(f"{location} is not a region store, a run or a model bundle. Name a folder that uncap wrote.")
+
+
+def _store(held: Store) -> str:
+    size = sum(info.size for info in (held.location / store.SHARDS).children().values())
+    rows = {
+        "Images": f"{len(held):,}",
+        "Unreadable": f"{len(held.ledger):,}",
+        "Detector": f"{held.detector}, {back_end(held.detector.name).track}",
+        "Detector weights": held.detector.weights,
+        "Shards": f"{len(held.shards):,}, {size / 2**20:,.1f} MB",
+    }
+    parts = [_section(f"Region store {held.location}", rows)]
+    if held.ledger:
+        reasons = {name: held.ledger[name].reason for name in sorted(held.ledger)[:_LISTED]}
+        parts.append(_section(f"Unreadable images, all listed in {held.location / store.LEDGER}", reasons))
+    return "\n\n".join(parts)
+
+
+def _run(run: Run) -> str:
+    config, history = run.config(), run.history()
+    rows = {"State": "finished" if run.finished() else "unfinished; its command continues it"}
+    if config:
+        settings, inputs = config["settings"], config["inputs"]
+        rows |= {
+            "Method": f"{settings['method']}, seed {settings['seed']}",
+            "Images": f"{inputs['images']['count']:,} from {inputs['images']['source']}",
+            "Sentences": f"{inputs['sentences']['count']:,} from {inputs['sentences']['source']}",
+            "Epochs": f"{len(history)} of {settings['training']['epochs']}",
+        }
+    parts = [_section(f"Run {run.location}", rows)]
+    if history:
+        losses = {
+            f"Epoch {row['epoch']}": "  ".join(f"{row[name]:.3f}" for name in ("loss", "held_out_loss") if name in row)
+            for row in history[-_LISTED:]
+        }
+        parts.append(_section("Loss, and held-out loss", losses))
+    parts += [describe(run.model)] if run.finished() else []
+    parts += [describe(run.store)] if (run.store / store.MANIFEST).exists() else []
+    return "\n\n".join(parts)
+
+
+def describe_coverage(coverage: Coverage) -> str:
+    found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}
+    missing = {name: f"{sentences:>7,} sentences" for name, sentences in coverage.missing}
+    lists = {"The most frequent terms that the images hold": found, "The most frequent terms that they lack": missing}
+    sections = [_section(title, dict(list(rows.items())[:_LISTED])) for title, rows in lists.items() if rows]
+    return "\n\n".join([coverage.summary(), *sections])

@@ -1,0 +1,97 @@
+"""Writing captions in the format that the output's name asks for."""
+
+import csv
+import io
+import json
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyarrow
+from pyarrow import parquet
+
+from uncap.cluster.storage import Location
+from uncap.models.bundle import Caption
+from uncap.models.errors import InputError
+from uncap.pipelines.formats.ids import result_id
+from uncap.pipelines.formats.sources import ImageFile
+
+Captions = Mapping[str, Caption]
+
+
+def results(captions: Captions) -> list[dict[str, Any]]:
+    """COCO results. An image without a caption keeps its place, so that it is scored, and says why."""
+    return [
+        {"image_id": result_id(name), "caption": caption.text}
+        | ({} if caption.status == "ok" else {"status": caption.status, "reason": caption.reason})
+        for name, caption in captions.items()
+    ]
+
+
+def _rows(captions: Captions) -> list[dict[str, Any]]:
+    return [
+        {"image_id": name, "caption": caption.text, "status": caption.status, "reason": caption.reason}
+        for name, caption in captions.items()
+    ]
+
+
+def _lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [json.dumps(row, ensure_ascii=False) for row in rows]
+
+
+def _coco(captions: Captions) -> bytes:
+    # ASCII, because the COCO tools open it in the locale's encoding.
+    return ("[\n" + ",\n".join(map(json.dumps, results(captions))) + "\n]\n").encode()
+
+
+def _json_lines(captions: Captions) -> bytes:
+    return "".join(f"{line}\n" for line in _lines(_rows(captions))).encode()
+
+
+def _metadata(captions: Captions) -> bytes:
+    """A Hugging Face image folder's. A row for an unreadable image would break its loader."""
+    rows = [{"file_name": name, "text": c.text} for name, c in captions.items() if c.status != "unreadable"]
+    return "".join(f"{line}\n" for line in _lines(rows)).encode()
+
+
+def _csv(captions: Captions) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["image_id", "caption", "status", "reason"])
+    for row in _rows(captions):
+        cells = [cell or "" for cell in row.values()]
+        # A spreadsheet would run these as formulas.
+        writer.writerow([f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell for cell in cells])
+    return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel garbles accents.
+
+
+def _parquet(captions: Captions) -> bytes:
+    schema = pyarrow.schema([(name, pyarrow.string()) for name in ("image_id", "caption", "status", "reason")])
+    sink = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(_rows(captions), schema), sink)
+    return sink.getvalue()
+
+
+_WRITERS = {".json": _coco, ".jsonl": _json_lines, ".csv": _csv, ".parquet": _parquet}
+
+
+def writer_for(out: Location) -> Callable[[Captions], bytes]:
+    name = out.name.lower()
+    if name == "metadata.jsonl":
+        return _metadata
+    if (suffix := posixpath.splitext(name)[1]) not in _WRITERS:
+        raise InputError(f"{out} does not say which format to write. End its name in {', '.join(_WRITERS)}.")
+    return _WRITERS[suffix]
+
+
+def sidecar_files(images: Sequence[ImageFile]) -> dict[str, Location]:
+    """The .txt file beside each image."""
+    if packed := next((image for image in images if image.container), None):
+        raise InputError(f"{packed.id} is inside {packed.file}, so nothing can be written beside it. Use --out.")
+    files = {image.id: image.file.parent / f"{posixpath.splitext(image.file.name)[0]}.txt" for image in images}
+    for file, seen in Counter(files.values()).most_common(1):
+        if seen > 1:
+            twins = " and ".join(name for name in files if files[name] == file)
+            raise InputError(f"{twins} would share {file}. Rename one.")
+    return files

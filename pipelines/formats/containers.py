@@ -1,0 +1,116 @@
+"""Images inside zip, tar and Parquet files. Members are read in place, and never unpacked."""
+
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow
+from pyarrow import parquet
+
+from uncap.cluster.storage import Location
+from uncap.models.images import ImageTooLarge
+from uncap.pipelines.formats.limits import Limits
+
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError)
+"""What a damaged, encrypted or truncated container raises."""
+
+
+class Member(NamedTuple):
+    name: str
+    place: tuple[int, ...]
+    """Where the container's reader finds it."""
+    stamp: str
+
+
+def kind_of(head: bytes) -> str | None:
+    """From a file's first 512 bytes."""
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
+        return "zip"
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(31).decompress(head, 512)
+        except zlib.error:
+            return None
+    return "tar" if head[257:262] == b"ustar" else None
+
+
+def list_members(file: Location, kind: str, limits: Limits) -> Iterator[Member]:
+    info = file.info()
+    with file.open() as stream:
+        if kind == "zip":
+            for number, entry in enumerate(zipfile.ZipFile(stream).infolist()):
+                if not entry.is_dir():
+                    yield Member(entry.filename, (number,), f"{entry.file_size}:{entry.CRC}")
+        elif kind == "tar":
+            with tarfile.open(fileobj=stream) as archive:
+                for member in archive:
+                    if member.offset_data + member.size > limits.most_unpacked(info.size):
+                        raise tarfile.TarError(f"it is cut short, or unpacks to over {limits.expansion:g} times its size")
+                    if member.isfile():
+                        yield Member(member.name, (member.offset_data, member.size), f"{member.size}:{info.mtime_ns}")
+        else:
+            yield from _parquet_members(parquet.ParquetFile(stream), f"{info.size}:{info.mtime_ns}")
+
+
+def _image_column(table: parquet.ParquetFile) -> str:
+    for column in table.schema_arrow:
+        if pyarrow.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
+            return f"{column.name}.bytes"
+        if pyarrow.types.is_binary(column.type) or pyarrow.types.is_large_binary(column.type):
+            return str(column.name)
+    raise pyarrow.ArrowInvalid("it has no column of image bytes")
+
+
+def _leaf(table: parquet.ParquetFile, group: int, path: str) -> Any:
+    return table.read_row_group(group, columns=[path]).flatten().column(0)
+
+
+def _parquet_members(table: parquet.ParquetFile, stamp: str) -> Iterator[Member]:
+    """Rows are named by the image's path or a column of file names, and by their number where that fails."""
+    leaves = {leaf.path for leaf in table.schema}
+    path = _image_column(table).removesuffix(".bytes") + ".path"
+    places = [(g, row) for g in range(table.num_row_groups) for row in range(table.metadata.row_group(g).num_rows)]
+    names = [str(number) for number in range(len(places))]
+    for column in (path, "file_name", "filename", "image_id", "id"):
+        if column in leaves:
+            cells = [cell for group in range(table.num_row_groups) for cell in _leaf(table, group, column).to_pylist()]
+            if None not in cells and len(set(cells)) == len(cells):
+                names = list(map(str, cells))
+                break
+    for name, place in zip(names, places, strict=True):
+        yield Member(name, place, stamp)
+
+
+@contextmanager
+def opened(file: Location, kind: str, limits: Limits) -> Iterator[Callable[[tuple[int, ...]], bytes]]:
+    """Gives a function from a member's place to its bytes."""
+    with file.open() as stream:
+        if kind == "zip":
+            archive = zipfile.ZipFile(stream)
+
+            def unzip(place: tuple[int, ...]) -> bytes:
+                entry = archive.infolist()[place[0]]
+                if entry.file_size > limits.most_unpacked(entry.compress_size):
+                    raise ImageTooLarge(f"it unpacks to over {limits.expansion:g} times its size (limits.expansion)")
+                with archive.open(entry) as member:
+                    return member.read(entry.file_size)
+
+            yield unzip
+        elif kind == "tar":
+            with tarfile.open(fileobj=stream) as tar:
+
+                def untar(place: tuple[int, ...]) -> bytes:
+                    tar.fileobj.seek(place[0])
+                    return tar.fileobj.read(place[1])
+
+                yield untar
+        else:
+            table = parquet.ParquetFile(stream)
+            group = lru_cache(maxsize=1)(lambda number: _leaf(table, number, _image_column(table)))
+            yield lambda place: group(place[0])[place[1]].as_py() or b""

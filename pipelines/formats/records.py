@@ -1,0 +1,147 @@
+"""The one reader of sentences, references and captions. The format is recognised by content."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow
+from pyarrow import parquet
+
+from uncap.cluster.storage import Location
+from uncap.models.errors import InputError
+from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, id_columns, normal_name, text_columns, texts_in
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.tables import Columns, parse_table
+from uncap.pipelines.formats.text import PARQUET_MAGIC, long_line, parse_json, read_bytes, to_text
+
+_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|$))')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Record(NamedTuple):
+    text: str
+    image: tuple[str, ...]
+    """The image's id, then any other names that the file gives it. Empty if the file names no images."""
+
+
+@dataclass
+class Records:
+    kept: list[Record] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+
+def read_records(
+    file: Location,
+    limits: Limits,
+    *,
+    column: str | None = None,
+    split: str | None = None,
+    default_split: str | None = None,
+    predictions: bool = False,
+) -> Records:
+    """`predictions` reads a system's captions, among which an empty one counts."""
+    columns = _read_columns(file, limits, column)
+    if not any(columns.values()):
+        return Records()
+    texts = text_columns(columns, file, column, predictions)
+    ids = [columns[name] for name in id_columns(columns, texts)]
+    wanted = _wanted_rows(columns, file, split, default_split)
+    records = Records()
+    for row, cells in enumerate(zip(*(columns[name] for name in texts), strict=True)):
+        image = tuple(name for cells_of_ids in ids if (name := _image_name(cells_of_ids[row])))
+        for text in texts_in(list(cells)) or [""]:
+            if wanted and not wanted[row]:
+                records.skipped["of another split (--split)"] += 1
+            elif text.strip() or predictions:
+                records.kept.append(Record(_SURROGATE.sub("", text).strip(), image))
+            else:
+                records.skipped["empty"] += 1
+    return records
+
+
+def _image_name(cell: Any) -> str:
+    if isinstance(cell, Mapping):
+        cell = cell.get("path")
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    if not isinstance(cell, str | int):
+        return ""
+    # Flickr numbers an image's captions as name.jpg#0; our own CSV guards a name such as -a.jpg with a quote.
+    return re.sub(r"(?:#[a-z]+)?#\d+$|^'(?=[=+@-])", "", str(cell).strip())
+
+
+def _wanted_rows(columns: Columns, file: Location, split: str | None, default: str | None) -> list[bool] | None:
+    cells = next((cells for name, cells in columns.items() if normal_name(name) == "split"), None)
+    if cells is None:
+        if split not in (None, "all"):
+            raise InputError(f"{file} has no splits. Leave out --split.")
+        return None
+    splits = [str(cell).strip().lower().replace("restval", "train") for cell in cells]
+    if split == "all" or (split is None and default not in splits):
+        return None
+    split = (split or default or "").lower().replace("restval", "train")
+    if split not in splits:
+        raise InputError(f"{file} has no split called {split}. Give --split one of: {', '.join(sorted(set(splits)))}, all.")
+    return [name == split for name in splits]
+
+
+def _read_columns(file: Location, limits: Limits, column: str | None) -> Columns:
+    data = read_bytes(file, limits)
+    if data.startswith(PARQUET_MAGIC):
+        return _from_parquet(data, file, limits)
+    text = to_text(data, file)
+    if _LOOKS_LIKE_JSON.match(text):
+        return _from_json(parse_json(text, file, limits), file)
+    if max(map(len, text.split("\n"))) > limits.line_megabytes * 2**20:
+        raise long_line(file, limits)
+    return parse_table(text, file, column)
+
+
+def _from_parquet(data: bytes, file: Location, limits: Limits) -> Columns:
+    try:
+        table = parquet.ParquetFile(io.BytesIO(data))
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        if sum(group.total_byte_size for group in groups) > limits.most_unpacked(len(data)):
+            raise InputError(f"{file} unpacks to over {limits.expansion:g} times its size. Raise limits.expansion.")
+        # An image's bytes are left where they are; its path names it.
+        leaves = [leaf.path for leaf in table.schema if not leaf.path.endswith(".bytes")]
+        wanted = dict.fromkeys(leaf if leaf.endswith(".path") else leaf.partition(".")[0] for leaf in leaves)
+        columns: Columns = table.read(columns=list(wanted)).to_pydict()
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"{file} is a damaged Parquet file ({error}). Fetch or export it again.") from None
+    return columns
+
+
+def _from_json(document: Any, file: Location) -> Columns:
+    rows = _json_rows(document)
+    if not all(isinstance(row, Mapping) for row in rows):
+        if not all(isinstance(row, str) for row in rows):
+            raise InputError(f"{file} is JSON, but no list of sentences or records. Export it as COCO JSON or CSV.")
+        return {"text": rows}
+    names = [name for name, _ in Counter(name for row in rows for name in row).most_common(100)]
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _json_rows(document: Any) -> list[Any]:
+    if not isinstance(document, Mapping):
+        return document if isinstance(document, list) else [document]
+    if isinstance(annotations := document.get("annotations"), list):  # COCO
+        images = document.get("images")
+        images = [image for image in images if isinstance(image, Mapping)] if isinstance(images, list) else []
+        names = {str(image.get("id")): image.get("file_name") for image in images}
+        return [
+            {"file_name": names.get(str(row.get("image_id"))), **row} if isinstance(row, Mapping) else row
+            for row in annotations
+        ]
+    keys = set(map(normal_name, document))
+    if keys & TEXT_NAMES and keys & (ID_NAMES - {"image"}):  # JSON Lines with one line
+        return [document]
+    for key in ("images", "data", "results", "sentences", "captions"):  # Karpathy's, and other wrapped lists
+        if isinstance(rows := document.get(key), list):
+            return rows
+    if keys & TEXT_NAMES:
+        return [document]
+    return [{"image_id": image, "caption": texts} for image, texts in document.items()]

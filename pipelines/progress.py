@@ -1,0 +1,51 @@
+"""Telling the user how far a stage is, and what it read, kept and skipped."""
+
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(noun: str, kept: int, skipped: Counter[str]) -> str:
+    reasons = "; ".join(f"{number:,} {reason}" for reason, number in skipped.most_common() if number)
+    line = f"{noun}: {kept + skipped.total():,} read, {kept:,} kept, {skipped.total():,} skipped"
+    return f"{line} ({reasons})." if reasons else f"{line}."
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the number done: a bar on a terminal, and a line now and then elsewhere."""
+    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+        with Progress(*columns, console=Console(stderr=True), speed_estimate_period=120, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda done: bar.update(task, completed=done)
+        return
+
+    first: tuple[float, int] | None = None
+    last_line = time.monotonic()
+
+    def advance(done: int) -> None:
+        nonlocal first, last_line
+        now = time.monotonic()
+        first = first or (now, done)  # The rate is taken from here, to leave out start-up and earlier runs.
+        if now - last_line >= _SECONDS_BETWEEN_LINES and first[1] < done < total:
+            left = (total - done) * (now - first[0]) / (done - first[1])
+            log.info(f"{title}: {done:,} of {total:,}, {timedelta(seconds=round(left))} left.")
+            last_line = now
+
+    yield advance

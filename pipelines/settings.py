@@ -1,0 +1,87 @@
+"""Gathering a command's settings from a YAML file, from options and from key=value overrides."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from uncap.cluster.storage import Location
+from uncap.models.config import Config, configure, flatten, keys_of, refuse_unknown
+from uncap.models.detectors import DetectorConfig, back_end
+from uncap.models.errors import InputError
+from uncap.models.methods import DEFAULT_METHOD, Recipe, make_recipe, method_called
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.text import read_text
+from uncap.pipelines.runs import FORMAT as RUN_FORMAT
+
+TRAINING_SECTIONS = tuple(Recipe.model_fields)
+
+
+class _Inputs(Config):
+    detector: DetectorConfig = DetectorConfig()
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class Settings:
+    detector: DetectorConfig
+    limits: Limits
+    recipe: Recipe
+
+
+def read_yaml(file: Location) -> dict[str, Any]:
+    """A file of settings, or the settings in a run's config.yaml."""
+    try:
+        document = yaml.safe_load(read_text(file, Limits())) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{file} is not valid YAML ({cause}). Mend it there.") from None
+    if RUN_FORMAT.describes(document):
+        RUN_FORMAT.check(document, file)
+        document = document.get("settings")
+    try:
+        return flatten(document)
+    except (AttributeError, RecursionError):
+        raise InputError(f"{file} does not map settings to values. Write lines such as `seed: 1`.") from None
+
+
+def restrict(overrides: Mapping[str, Any] | None, command: str, sections: Iterable[str]) -> dict[str, Any]:
+    """Refuses an override that the command would silently pass over."""
+    flat, sections = flatten(overrides or {}), tuple(sections)
+    method = method_called(str(flat.get("method", DEFAULT_METHOD)))
+    known = [*keys_of(_Inputs), *keys_of(method.recipe)]
+    for key in flat:
+        if key not in known:
+            raise refuse_unknown("setting", key, known)
+        if not any(key == section or key.startswith(f"{section}.") for section in sections):
+            raise InputError(f"the setting {key} has no effect on {command}. It takes: {', '.join(sections)}.")
+    return flat
+
+
+def gather(
+    command: str,
+    sections: Iterable[str],
+    config: Location | None,
+    overrides: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+    preset: str | None = None,
+) -> Settings:
+    """Overrides win over options, those over the file, and that over the preset.
+
+    One file may serve every command, so it may hold sections that this one does not use. They are still checked.
+    """
+    stored = read_yaml(config) if config else {}
+    given = {key: value for key, value in options.items() if value is not None} | flatten(overrides or {})
+    method = {"method": given.get("method", stored.get("method", DEFAULT_METHOD))}
+    restrict(given | method, command, (*sections, "method"))
+    try:
+        restrict(stored | method, command, (*_Inputs.model_fields, *TRAINING_SECTIONS))
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from None
+    values = stored | given
+    of_inputs = {key: value for key, value in values.items() if key.partition(".")[0] in _Inputs.model_fields}
+    inputs = configure(_Inputs, of_inputs)
+    back_end(inputs.detector.name)
+    recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
+    return Settings(inputs.detector, inputs.limits, recipe)

@@ -1,0 +1,1 @@
+"""The place of the Ray Serve graph."""

@@ -1,0 +1,11 @@
+"""uncap learns to caption images from a folder of images and an unrelated list of sentences.
+
+The names in `__all__` are public; everything else in the package is internal. Each function mirrors a command:
+its arguments are the command's options, and `settings` holds its key=value overrides. Bad input raises
+ValueError. Progress goes to the "uncap" logger.
+"""
+
+from uncap.api import caption, evaluate, extract, fit, load, train
+
+__all__ = ["__version__", "caption", "evaluate", "extract", "fit", "load", "train"]
+__version__ = "0.1.0"
