@@ -151,6 +151,10 @@ class Store:
         for name in self.ids if ids is None else ids:
             yield shard(self.entries[name].shard)[name]
 
+    def source_of(self, name: str) -> str:
+        table = _read_table(self.location, self.entries[name].shard, ["id", "source"]).to_pydict()
+        return str(table["source"][table["id"].index(name)])
+
     def batches(self, ids: Sequence[str] | None = None, size: int = 64) -> Iterator[Regions]:
         batch = []
         for row in self.rows(ids):

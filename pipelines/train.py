@@ -22,8 +22,9 @@ from uncap.models.training import Training, read_checkpoint
 from uncap.pipelines.bundles import write_bundle
 from uncap.pipelines.corpora import Text
 from uncap.pipelines.ground import Grounded, ground_and_pair
+from uncap.pipelines.pages.report import report
 from uncap.pipelines.progress import count, progress
-from uncap.pipelines.runs import Run, run_key
+from uncap.pipelines.runs import REPORT, Run, run_key
 from uncap.pipelines.store import Store
 
 log = logging.getLogger(__name__)
@@ -131,10 +132,11 @@ def train(store: Store, text: Text, recipe: Recipe, run: Run, cluster: Cluster, 
     with _watching(job, recipe.training.epochs * recipe.training.steps_per_epoch(sentences)):
         run_on_trainers(job, cluster, planned, run.checkpoints, f"ray-{key}")
     finish(job, store, ids, text, grounded)
+    log.info(f"The model is in {run.model}, and {run.location / REPORT} shows what it learned.")
 
 
 def finish(job: TrainingJob, store: Store, ids: Sequence[str], text: Text, grounded: Grounded) -> None:
-    """Turns the last checkpoint into the run's bundle."""
+    """Turns the last checkpoint into the run's report and bundle. The bundle comes last: it marks the run finished."""
     weights, history = read_checkpoint(job.checkpoint.read())
     features = grounded.examples.pairs.bank.features.shape[1]
     captioner = job.recipe.build_captioner(features, job.vocabulary)
@@ -158,4 +160,6 @@ def finish(job: TrainingJob, store: Store, ids: Sequence[str], text: Text, groun
         facts=facts,
     )
     job.run.write_history(history)
+    page = report(job.run.location.name, bundle, history, grounded, text.corpus, store, ids)
+    (job.run.location / REPORT).write(page)
     write_bundle(bundle, job.run.model)

@@ -204,15 +204,30 @@ def evaluate(
     *,
     column: str | None = None,
     split: str | None = None,
+    html: Place | None = None,
+    images: Place | None = None,
+    against: Place | None = None,
     settings: Settings | None = None,
 ) -> dict[str, float]:
     """Scores captions as pycocoevalcap does, under its names and as fractions."""
+    from uncap.models.errors import InputError
     from uncap.pipelines import evaluate as stage
     from uncap.pipelines.formats.limits import limits_from
+    from uncap.pipelines.formats.sources import Listing, list_images
 
     limits = limits_from(settings or {})
+    if html is not None:
+        _at(html).check_writable()
+    elif images is not None or against is not None:
+        raise InputError("--images and --against only change the page. Add --html FILE.")
+    listing = Listing() if images is None else list_images(_at(images), limits)
     wanted = stage.read_references(_at(references), limits, column, split)
-    return stage.evaluate(_at(captions), wanted, limits).scores.overall
+    scored = [stage.evaluate(_at(file), wanted, limits) for file in (captions, against) if file is not None]
+    if html is not None:
+        from uncap.pipelines.pages.comparison import comparison
+
+        _at(html).write(comparison(scored, wanted, listing, limits))
+    return scored[0].scores.overall
 
 
 def load(path: Place, *, precision: str = "auto", weights: Place | None = None) -> Model:

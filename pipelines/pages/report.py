@@ -1,0 +1,98 @@
+"""A run's report: what was found, what was trained on, and what came of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from uncap.models.bundle import Bundle
+from uncap.models.card import describe
+from uncap.models.examples import generator_of
+from uncap.models.grounding import best_regions
+from uncap.models.text.corpus import Corpus
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.ground import Grounded
+from uncap.pipelines.pages import render
+from uncap.pipelines.pages.gallery import cards
+from uncap.pipelines.pages.pictures import Pictures
+from uncap.pipelines.store import Store
+
+_TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
+_SHEET_IMAGES = 2000
+
+
+def _spread(items: Sequence[Any], count: int) -> list[Any]:
+    return [items[index * len(items) // min(count, len(items))] for index in range(min(count, len(items)))]
+
+
+def _curves(history: list[dict[str, float]]) -> dict[str, Any]:
+    """Points and ticks in a box of 100 by 100, with y going down."""
+    names = [name for name in ("loss", "held_out_loss") if name in history[0]]
+    values = [row[name] for row in history for name in names]
+    low, span = min(values) - 0.05, max(values) - min(values) + 0.1
+    xs = [100 * (index + 0.5) / len(history) for index in range(len(history))]
+    return {
+        "lines": {name: [(x, 100 - 100 * (row[name] - low) / span) for x, row in zip(xs, history, strict=True)] for name in names},
+        "epochs": list(zip(xs, (row["epoch"] for row in history), strict=True))[:: len(history) // 12 + 1],
+        "levels": [(100 - 25 * step, low + span * step / 4) for step in range(5)],
+    }
+
+
+def _contact_sheet(grounded: Grounded, store: Store, ids: Sequence[str], pictures: Pictures) -> list[dict[str, Any]]:
+    """For each frequent term, regions from across the images that hold it: the surest down to the most doubtful."""
+    grounding, sample = grounded.grounding, _spread(ids, _SHEET_IMAGES)
+    numbers = {term.name: number for number, term in enumerate(grounding.terms)}
+    terms = torch.tensor([numbers[row[0]] for row in grounded.coverage.found[:_TERMS]])
+    found = []
+    for batch in store.batches(sample):
+        best, slots = best_regions(grounding.detector, batch, grounding.queries[terms])
+        found.append((best, batch.gather(slots).boxes))
+    logits, boxes = (torch.cat(parts) for parts in zip(*found, strict=True))
+    sheet = []
+    for column, (name, sentences, images) in enumerate(grounded.coverage.found[:_TERMS]):
+        ranked = logits[:, column].sort(descending=True)
+        holding = ranked.indices[ranked.values >= grounding.thresholds[terms[column]]].tolist()
+        cuts = [pictures.cut(sample[image], boxes[image, column].tolist()) for image in _spread(holding, _REGIONS_A_TERM)]
+        sheet.append({"name": name, "sentences": sentences, "images": images, "cuts": list(filter(None, cuts))})
+    return sheet
+
+
+def _pairs(grounded: Grounded, corpus: Corpus, ids: Sequence[str], pictures: Pictures) -> list[dict[str, Any]]:
+    pairs, generator = grounded.examples.pairs, generator_of("report")
+    training = grounded.examples.training
+    sentences = training[torch.randperm(len(training), generator=generator)[:_PAIRS]]
+    drawn = pairs.draw(sentences, generator)
+    shown = []
+    for row, sentence in enumerate(sentences.tolist()):
+        regions = drawn.row(row)
+        images = [ids[image] for image in pairs.origin[regions].tolist()]
+        if len(regions) > 1 and len(set(images)) == 1:
+            cuts = [pictures.whole(images[0])]
+        else:
+            cuts = list(map(pictures.cut, images, pairs.bank.boxes[regions].tolist()))
+        shown.append({"sentence": corpus.sentences[sentence], "cuts": list(filter(None, cuts))})
+    return shown
+
+
+def report(
+    name: str, bundle: Bundle, history: list[dict[str, float]], grounded: Grounded, corpus: Corpus, store: Store, ids: Sequence[str]
+) -> bytes:
+    pictures = Pictures(store, Limits())
+    sample = _spread(ids, _CAPTIONS)
+    captions = bundle.caption([row.regions for row in store.rows(sample)])
+    unpaired = len(corpus) - len(grounded.examples.training) - len(grounded.examples.held_out)
+    skipped = {**corpus.skipped, "naming nothing that the images hold": unpaired}
+    return render(
+        "report.html",
+        name=name,
+        facts=describe(bundle),
+        history=history,
+        curves=_curves(history),
+        coverage=grounded.coverage,
+        sheet=_contact_sheet(grounded, store, ids, pictures),
+        pairs=_pairs(grounded, corpus, ids, pictures),
+        cards=cards(dict(zip(sample, captions, strict=True)), pictures),
+        skipped={reason: number for reason, number in skipped.items() if number},
+        failures=[store.ledger[image] for image in sorted(store.ledger)[:_FAILURES]],
+        failed=len(store.ledger),
+    )

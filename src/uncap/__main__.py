@@ -1,0 +1,3 @@
+from uncap.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The command line. Results go to standard output and everything else to standard error."""
+
+import logging
+import os
+import sys
+
+from uncap.cli.commands import app
+
+log = logging.getLogger("uncap")
+
+
+class _Terminal(logging.Handler):
+    """Looks up sys.stderr for each message, since a progress bar replaces it to keep messages above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + self.format(record), file=sys.stderr, flush=True)
+
+
+def _is_bad_input(error: Exception) -> bool:
+    from uncap.cluster.errors import Unavailable
+    from uncap.models.errors import InputError
+
+    return isinstance(error, InputError | Unavailable)
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command and returns its exit status."""
+    handler, level = _Terminal(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="uncap")
+    except SystemExit as ending:
+        if ending.code == 130:
+            log.info("Stopped. Run the same command again to continue.")
+        return int(ending.code or 0)
+    except Exception as error:
+        verbose = log.isEnabledFor(logging.DEBUG)
+        if _is_bad_input(error):
+            log.error(error, exc_info=verbose)
+            return 2
+        # An error from a worker holds its whole traceback, which ends with the cause.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[-1].strip()
+        log.error(cause if verbose else f"{cause}\nAdd --verbose for the details.", exc_info=verbose)
+        return 1
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    return 0
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

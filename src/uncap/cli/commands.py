@@ -1,0 +1,212 @@
+"""The commands. Each hands its options to the function of the same name, and prints the result."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import uncap
+from uncap.cli import options as o
+from uncap.models.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's own arguments, from `locals()`, as the API takes them."""
+    passed = {name: value for name, value in given.items() if name != "verbose"}
+    return passed | {"settings": o.parse_settings(given["settings"])}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"uncap {uncap.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _uncap(
+    version: Annotated[bool, Option("--version", help="Print the version.", callback=_print_version)] = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Learn to caption images from a folder of images and an unrelated list of sentences.
+
+    To see it work, run `uncap demo`. A command that was stopped continues when it is run again.
+    """
+
+
+@app.command()
+def demo(
+    out: Annotated[str, Option(metavar="DIR", help="Where to put its files.")] = "uncap-demo",
+    verbose: o.Verbose = False,
+) -> None:
+    """Run the whole pipeline on a toy example."""
+    from uncap.demo import run_demo
+
+    print(run_demo(Path(out)))
+
+
+@app.command()
+def fit(
+    images: o.Images,
+    sentences: o.Sentences,
+    out: o.RunFolder,
+    settings: o.Settings = None,
+    store: Annotated[str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")] = None,
+    detector: o.Detector = None,
+    sample: o.Sample = None,
+    prune: o.Prune = False,
+    precision: o.Precision = "auto",
+    method: o.Method = None,
+    preset: o.Preset = None,
+    terms: o.Terms = None,
+    column: o.Column = None,
+    split: o.Split = None,
+    exclude: o.Exclude = None,
+    workers: o.Workers = None,
+    seed: o.Seed = None,
+    overwrite: o.Overwrite = False,
+    config: o.ConfigFile = None,
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Learn a captioner from images and sentences: extract, then train."""
+    print(uncap.fit(**_arguments(locals())))
+
+
+@app.command()
+def extract(
+    images: o.Images,
+    out: Annotated[str, Option(metavar="STORE", help="The region store to make or bring up to date.")],
+    settings: o.Settings = None,
+    detector: o.Detector = None,
+    sample: o.Sample = None,
+    prune: o.Prune = False,
+    precision: o.Precision = "auto",
+    config: o.ConfigFile = None,
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Detect the objects in images, once, into a region store."""
+    print(uncap.extract(**_arguments(locals())))
+
+
+@app.command()
+def train(
+    store: Annotated[str, Option("--store", metavar="STORE", help="A region store from uncap extract.")],
+    sentences: o.Sentences,
+    out: o.RunFolder,
+    settings: o.Settings = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    terms: o.Terms = None,
+    column: o.Column = None,
+    split: o.Split = None,
+    exclude: o.Exclude = None,
+    workers: o.Workers = None,
+    seed: o.Seed = None,
+    overwrite: o.Overwrite = False,
+    config: o.ConfigFile = None,
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Train a captioner on a region store and sentences."""
+    print(uncap.train(**_arguments(locals())))
+
+
+@app.command()
+def caption(
+    model: Annotated[str, Option(metavar="BUNDLE", help="A trained model, such as run/model.")],
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[IMAGE]... [KEY=VALUE]...", help="Image files, and settings such as decoding.beams=3."),
+    ] = None,
+    images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
+    store: Annotated[str | None, Option("--store", metavar="STORE", help="Caption the images of a region store.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="Write .json (COCO results), .jsonl, .csv, .parquet or metadata.jsonl.")
+    ] = None,
+    sidecars: Annotated[bool, Option("--sidecars", help="Write a .txt file beside each image.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files and metadata.jsonl.")] = False,
+    html: Annotated[str | None, Option(metavar="FILE", help="Write a gallery.")] = None,
+    precision: o.Precision = "auto",
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Caption images. Unless they go to files, the captions are printed, each after its image and a tab."""
+    settings = [word for word in words or [] if o.is_setting(word) and not Path(word).is_file()]
+    files = [word for word in words or [] if word not in settings]
+    if files and images is not None:
+        raise InputError(f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes.")
+    results = uncap.caption(
+        model,
+        files or images,
+        store=store,
+        out=out,
+        sidecars=sidecars,
+        overwrite=overwrite,
+        html=html,
+        precision=precision,
+        settings=o.parse_settings(settings),
+        address=address,
+    )
+    if out is None and not sidecars:
+        for result in results:
+            print(f"{result['image_id']}\t{result['caption']}")
+
+
+@app.command()
+def evaluate(
+    captions: Annotated[str, Option(metavar="FILE", help="One caption an image, as from uncap caption.")],
+    references: Annotated[str, Option(metavar="FILE", help="What people wrote about the same images.")],
+    settings: o.Settings = None,
+    column: o.Column = None,
+    split: o.Split = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    html: Annotated[str | None, Option(metavar="FILE", help="Write a page of the best and worst captions.")] = None,
+    images: Annotated[str | None, Option(metavar="SRC", help="The pictures for --html.")] = None,
+    against: Annotated[str | None, Option(metavar="FILE", help="Other captions for --html to set beside these.")] = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Score captions with BLEU, METEOR, ROUGE-L and CIDEr."""
+    arguments = _arguments(locals())
+    del arguments["as_json"]
+    scores = uncap.evaluate(**arguments)
+    print(json.dumps(scores) if as_json else "\n".join(f"{name:<8} {value:.3f}" for name, value in scores.items()))
+
+
+@app.command()
+def inspect(
+    path: Annotated[str | None, Argument(metavar="[STORE | RUN | BUNDLE]", help="What to describe.")] = None,
+    store: Annotated[str | None, Option("--store", metavar="STORE", help="The store for --sentences.")] = None,
+    sentences: Annotated[str | None, Option(metavar="FILE", help="Say how well the store covers these.")] = None,
+    terms: o.Terms = None,
+    column: o.Column = None,
+    split: o.Split = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Describe a store, a run or a model, or how well a store covers a corpus."""
+    if (path is None) == (store is None):
+        raise InputError("name one store, run or bundle, or give --store with --sentences.")
+    from uncap.cluster.storage import Location
+    from uncap.pipelines.describe import describe, describe_coverage
+
+    place = Location.of(path or store or "")
+    if sentences is None:
+        print(describe(place))
+    else:
+        print(describe_coverage(place, Location.of(sentences), Location.of(terms) if terms else None, column, split))
+
+
+@app.command()
+def doctor(address: o.Address = None, verbose: o.Verbose = False) -> None:
+    """Check versions, devices, Java, the cluster and the model cache."""
+    from uncap.doctor import examine
+
+    findings = list(examine(address))
+    for finding in findings:
+        print(f"{finding.state:<8} {finding.subject:<14} {finding.detail}")
+    if any(finding.state == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,60 @@
+"""The options that several commands share."""
+
+import logging
+import re
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from uncap.models.errors import InputError
+
+_SETTING = re.compile(r"([a-z_.]+)=(.*)", re.DOTALL)
+
+
+def _be_verbose(wanted: bool) -> None:
+    if wanted:
+        logging.getLogger("uncap").setLevel(logging.DEBUG)
+
+
+def is_setting(word: str) -> bool:
+    return _SETTING.fullmatch(word) is not None
+
+
+def parse_settings(words: list[str] | None) -> dict[str, Any]:
+    """Values stay text, which the configs convert, except for null."""
+    settings = {}
+    for word in words or []:
+        if not (found := _SETTING.fullmatch(word)):
+            raise InputError(
+                f"{word} is neither an option's value nor a setting such as training.epochs=4. "
+                "If it comes from a pattern, put the pattern in quotes."
+            )
+        settings[found[1]] = None if found[2].lower() in ("null", "none") else found[2]
+    return settings
+
+
+IMAGES_HELP = "A folder, a quoted pattern, a zip, tar or Parquet file, or a list of paths."
+
+Images = Annotated[str, Option(metavar="SRC", help=IMAGES_HELP)]
+Sentences = Annotated[str, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")]
+RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
+Detector = Annotated[str | None, Option(metavar="NAME", help="owlvit (the default) or detr.")]
+Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
+Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
+Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16 or fp16.")]
+Method = Annotated[str | None, Option(metavar="NAME", help="object-centric.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="paper: the method's published recipe.")]
+Terms = Annotated[str | None, Option(metavar="FILE", help="What to look for, instead of the corpus's own terms.")]
+Column = Annotated[str | None, Option(metavar="NAME", help="The column of text, by name or number.")]
+Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if the file has splits, or all.")]
+Exclude = Annotated[
+    str | None,
+    Option(metavar="PATH", help="Leave out these images and their sentences: a folder, references or a list of ids."),
+]
+Workers = Annotated[int | None, Option(metavar="N", help="Training workers. By default one a GPU, or else one.")]
+Seed = Annotated[int | None, Option(metavar="N", help="The random seed. By default 0.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that had other settings or inputs.")]
+ConfigFile = Annotated[str | None, Option(metavar="YAML", help="A file of settings, or a run's config.yaml.")]
+Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join. By default RAY_ADDRESS.")]
+Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as limits.megapixels=50.")]
+Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and where Ray's logs are.", callback=_be_verbose)]
