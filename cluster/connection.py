@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
 import site
 import socket
 import sys
@@ -64,6 +65,26 @@ def _logs_to(handler: logging.Handler) -> Iterator[None]:
         handler.close()
 
 
+@contextmanager
+def _token() -> Iterator[None]:
+    """The user's Ray token if there is one, so that their other Ray tools reach the cluster; else a one-off."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    usual = Path.home() / ".ray" / "auth_token"
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        values = {}
+    elif os.access(usual, os.R_OK):
+        values = {"RAY_AUTH_TOKEN_PATH": str(usual)}
+    else:
+        values = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with _environment(values):
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            yield
+        finally:
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
 def named_address(address: str | None = None) -> str | None:
     address = address or os.environ.get("RAY_ADDRESS")
     return None if address in (None, "", "local") else address
@@ -116,8 +137,10 @@ class Cluster:
 
         options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
         with _logs_to(logging.NullHandler()):
-            self._undo.callback(ray.shutdown)
-            context = self._start(options) if self.own else self._join(options)
+            try:
+                context = self._start(options) if self.own else self._join(options)
+            finally:
+                self._undo.callback(ray.shutdown)
         self.logs = Path(getattr(context, "address_info", {}).get("session_dir") or tempfile.gettempdir()) / "logs"
         self.logs.mkdir(exist_ok=True)
         self._undo.enter_context(_logs_to(logging.FileHandler(self.logs / f"uncap-{os.getpid()}.log")))
@@ -143,12 +166,7 @@ class Cluster:
         # So Ray's own processes get a home of their own, and the workers get the user's back.
         home = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="uncap-ray-")))
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        # Ray's token lives here. Sharing it lets the user's other Ray tools reach the cluster.
-        try:
-            (Path.home() / ".ray").mkdir(exist_ok=True)
-            (home / ".ray").symlink_to(Path.home() / ".ray")
-            workers = {"HOME": str(Path.home())}
-        except OSError:  # A home that cannot be written: the token goes into the private one.
-            workers = {"HOME": str(Path.home()), "RAY_AUTH_TOKEN_PATH": str(home / ".ray" / "auth_token")}
+        self._undo.enter_context(_token())
+        workers = {"HOME": str(Path.home())}
         with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}):
             return ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **options)

@@ -98,7 +98,14 @@ class Bundle:
             return cls._parse(manifest, read)
         except InputError:
             raise
-        except (FileNotFoundError, KeyError, RuntimeError, SafetensorError, ValueError, ValidationError) as error:
+        except (
+            FileNotFoundError,
+            KeyError,
+            RuntimeError,
+            SafetensorError,
+            ValueError,
+            ValidationError,
+        ) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"the bundle {where} is damaged ({cause}). Copy the whole folder again.") from error
 

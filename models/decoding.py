@@ -89,6 +89,10 @@ def beam_search(captioner: Captioner, regions: Regions, config: DecodingConfig, 
         decoding.follow(going, parents)
 
     return [
-        [Beam([t for t in tokens if t != PAD], score) for tokens, score in zip(*image, strict=True) if score > -torch.inf]
+        [
+            Beam([t for t in tokens if t != PAD], score)
+            for tokens, score in zip(*image, strict=True)
+            if score > -torch.inf
+        ]
         for image in zip(finished.tolist(), finished_scores.tolist(), strict=True)
     ]

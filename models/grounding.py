@@ -52,9 +52,7 @@ class Grounding:
         cls, detector: str, terms: Sequence[Term], queries: Tensor, shares: Tensor, images: Iterable[Regions]
     ) -> Grounding:
         """Measures the terms over batches of training images."""
-        best = torch.cat(
-            [best_regions(detector, batch, queries)[0][batch.present.any(dim=1)] for batch in images]
-        )
+        best = torch.cat([best_regions(detector, batch, queries)[0][batch.present.any(dim=1)] for batch in images])
         # No image is labelled, but pictures and text are of one field: a term that a tenth of the sentences
         # name is taken to show in the tenth of the images that score it highest, if they score it at all.
         expected = (shares * len(best)).ceil().long().clamp(min=min(5, 1 + len(best) // 20), max=len(best))

@@ -52,7 +52,12 @@ class Training:
     """All randomness follows from the seed and the step, so a restored run goes on exactly as it would have."""
 
     def __init__(
-        self, captioner: Captioner, examples: Examples, config: TrainingConfig, seed: int, device: torch.device
+        self,
+        captioner: Captioner,
+        examples: Examples,
+        config: TrainingConfig,
+        seed: int,
+        device: torch.device,
     ) -> None:
         self.examples, self.config, self.seed, self.device = examples, config, seed, device
         self.captioner = captioner.to(device)
@@ -62,7 +67,10 @@ class Training:
         self._network: nn.Module = captioner if self.workers == 1 else DistributedDataParallel(captioner)
         self._optimiser = torch.optim.AdamW(
             [
-                {"params": [p for p in captioner.parameters() if p.ndim > 1], "weight_decay": config.weight_decay},
+                {
+                    "params": [p for p in captioner.parameters() if p.ndim > 1],
+                    "weight_decay": config.weight_decay,
+                },
                 {"params": [p for p in captioner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
             ],
             fused=True,
@@ -116,7 +124,9 @@ class Training:
         wanted = batch.targets != PAD
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed):
             logits = network(batch.regions, batch.inputs, wanted)
-        return functional.cross_entropy(logits.float(), batch.targets[wanted], reduction="sum", label_smoothing=smoothing)
+        return functional.cross_entropy(
+            logits.float(), batch.targets[wanted], reduction="sum", label_smoothing=smoothing
+        )
 
     def _summed(self, values: Tensor) -> Tensor:
         if self.workers > 1:

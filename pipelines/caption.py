@@ -71,7 +71,9 @@ class _ShardCaptioner:
         return _caption_rows(self.bundle, self.decoding, read_shard(self.store, shard))
 
 
-def find_subject(images: _Place | Sequence[_Place] | None, store: Location | None, captioning: Captioning) -> Listing | Store:
+def find_subject(
+    images: _Place | Sequence[_Place] | None, store: Location | None, captioning: Captioning
+) -> Listing | Store:
     """What is to be captioned."""
     if store is not None and images is None:
         held = Store.open(store)

@@ -7,9 +7,9 @@ from uncap.models import bundle
 from uncap.models.card import describe as describe_bundle
 from uncap.models.detectors import back_end
 from uncap.models.errors import InputError
+from uncap.models.methods import make_recipe
 from uncap.pipelines import runs, store
 from uncap.pipelines.bundles import read_bundle
-from uncap.models.methods import make_recipe
 from uncap.pipelines.corpora import read_corpus
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.ground import ground
@@ -76,12 +76,17 @@ def _run(run: Run) -> str:
     return "\n\n".join(parts)
 
 
-def describe_coverage(location: Location, sentences: Location, terms: Location | None, column: str | None, split: str | None) -> str:
+def describe_coverage(
+    location: Location, sentences: Location, terms: Location | None, column: str | None, split: str | None
+) -> str:
     held, recipe = Store.open(location), make_recipe({})
     text = read_corpus(sentences, recipe, Limits(), terms=terms, column=column, split=split)
     _, _, coverage = ground(held, held.ids, text, recipe)
     found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}
     missing = {name: f"{sentences:>7,} sentences" for name, sentences in coverage.missing}
-    lists = {"The most frequent terms that the images hold": found, "The most frequent terms that they lack": missing}
+    lists = {
+        "The most frequent terms that the images hold": found,
+        "The most frequent terms that they lack": missing,
+    }
     sections = [_section(title, dict(list(rows.items())[:_LISTED])) for title, rows in lists.items() if rows]
     return "\n\n".join([coverage.summary(), *sections])

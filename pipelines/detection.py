@@ -48,7 +48,9 @@ def detect_files(detector: Detector, images: Sequence[ImageFile], limits: Limits
     with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
 
         def start_batch() -> Iterator[_Prepared | Failure]:
-            return decoders.map(lambda item: _prepare(detector, limits, *item), list(islice(contents, detector.batch_size)))
+            return decoders.map(
+                lambda item: _prepare(detector, limits, *item), list(islice(contents, detector.batch_size))
+            )
 
         coming = start_batch()
         while batch := list(coming):
@@ -56,7 +58,14 @@ def detect_files(detector: Detector, images: Sequence[ImageFile], limits: Limits
             yield from (item for item in batch if isinstance(item, Failure))
             ready = [item for item in batch if isinstance(item, _Prepared)]
             for item, regions in zip(ready, detector.detect([item.pixels for item in ready]), strict=True):
-                yield Row(item.image.id, _source(item.image), item.fingerprint, item.image.stamp, *item.size, regions)
+                yield Row(
+                    item.image.id,
+                    _source(item.image),
+                    item.fingerprint,
+                    item.image.stamp,
+                    *item.size,
+                    regions,
+                )
 
 
 @dataclass(frozen=True)

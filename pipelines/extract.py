@@ -70,7 +70,9 @@ def check_place(location: Location, detector: DetectorIdentity) -> None:
         raise InputError(f"{location} is there already, and is not a region store. Name a new or empty folder.")
 
 
-def account(total: int, failures: Sequence[Failure], skipped: Counter[str], limits: Limits, ledger: Location | None) -> None:
+def account(
+    total: int, failures: Sequence[Failure], skipped: Counter[str], limits: Limits, ledger: Location | None
+) -> None:
     """Says what became of the images, and fails if too many were unreadable."""
     for failure in failures[:_FAILURES_NAMED]:
         log.warning(f"{failure.id} was skipped: {failure.reason}.")
@@ -126,7 +128,12 @@ def _waiting(store: Store, images: Sequence[ImageFile], limits: Limits) -> list[
 
 
 def _detect(
-    store: Store, images: list[ImageFile], detector: DetectorIdentity, cluster: Cluster, limits: Limits, precision: str
+    store: Store,
+    images: list[ImageFile],
+    detector: DetectorIdentity,
+    cluster: Cluster,
+    limits: Limits,
+    precision: str,
 ) -> None:
     nodes = nodes_of(cluster)
     # Small shards lose little to a stop and move the bar often; large sets need fewer, larger files.

@@ -34,7 +34,9 @@ class Outputs:
             if out.name.lower() == "metadata.jsonl" and out.exists() and not overwrite:
                 raise InputError(f"{out} is there already, and may hold other labels. Replace it with --overwrite.")
         if not out or out.name.lower().endswith(".json"):
-            require_distinct([*subject.entries, *subject.ledger] if isinstance(subject, Store) else (i.id for i in subject.images))
+            require_distinct(
+                [*subject.entries, *subject.ledger] if isinstance(subject, Store) else (i.id for i in subject.images)
+            )
         if sidecars:
             if isinstance(subject, Store):
                 raise InputError("--sidecars needs the images themselves. Give --images instead of --store.")
@@ -53,7 +55,9 @@ class Outputs:
             self._write_sidecars(captions)
         if self.html:
             self.html.write(gallery(captions, Pictures(self.subject, self.limits)))
-        log.info(f"Captioned {statuses['ok']:,} of {count(len(captions), 'image')}{f' into {self.out}' if self.out else ''}.")
+        log.info(
+            f"Captioned {statuses['ok']:,} of {count(len(captions), 'image')}{f' into {self.out}' if self.out else ''}."
+        )
 
     def _write_sidecars(self, captions: Captions) -> None:
         kept = 0

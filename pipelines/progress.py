@@ -30,7 +30,12 @@ def tally(noun: str, kept: int, skipped: Counter[str]) -> str:
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the number done: a bar on a terminal, and a line now and then elsewhere."""
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+        columns = (
+            TextColumn(title, markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+        )
         with Progress(*columns, console=Console(stderr=True), speed_estimate_period=120, redirect_stdout=False) as bar:
             task = bar.add_task(title, total=total)
             yield lambda done: bar.update(task, completed=done)

@@ -77,7 +77,9 @@ class Run:
             return
         before, now = flatten(make_recipe(older["settings"]).model_dump()), flatten(recipe.model_dump())
         changes = [f"{key} was {before.get(key)}, not {now[key]}" for key in now if before.get(key) != now[key]]
-        changes += [f"the {name} differ" for name, facts in inputs.items() if older["inputs"][name]["hash"] != facts["hash"]]
+        changes += [
+            f"the {name} differ" for name, facts in inputs.items() if older["inputs"][name]["hash"] != facts["hash"]
+        ]
         if changes and not overwrite:
             raise InputError(
                 f"{self.location} holds another run: {'; '.join(changes[:3])}.\n"
@@ -91,7 +93,12 @@ class Run:
             return
         for stale in (METRICS, REPORT, "tensorboard", "checkpoints"):
             (self.location / stale).delete()
-        document = FORMAT.header | {"key": key, "settings": recipe.model_dump(), "inputs": inputs, "versions": versions()}
+        document = FORMAT.header | {
+            "key": key,
+            "settings": recipe.model_dump(),
+            "inputs": inputs,
+            "versions": versions(),
+        }
         (self.location / CONFIG).write(yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
 
     def finished(self) -> bool:

@@ -72,7 +72,13 @@ def write_shard(store: Location, rows: Sequence[Row]) -> str:
     for name in _ARRAYS:
         columns[name] = [getattr(row.regions, name).half().flatten().numpy() for row in rows]
     sink = pyarrow.BufferOutputStream()
-    parquet.write_table(pyarrow.table(columns, _SCHEMA), sink, compression="zstd", use_dictionary=False, write_page_checksum=True)
+    parquet.write_table(
+        pyarrow.table(columns, _SCHEMA),
+        sink,
+        compression="zstd",
+        use_dictionary=False,
+        write_page_checksum=True,
+    )
     name = f"{uuid.uuid4().hex}.parquet"
     (store / SHARDS / name).write(sink.getvalue().to_pybytes())
     return name
@@ -95,13 +101,18 @@ def read_shard(store: Location, shard: str) -> list[Row]:
     for number, facts in enumerate(table.drop_columns(list(_ARRAYS)).to_pylist()):
         features, boxes, scores, cues = (torch.from_numpy(np.array(table[name][number].values)) for name in _ARRAYS)
         count = len(scores)
-        features, cues = features.view(count, facts.pop("feature_width")), cues.view(count, facts.pop("cue_width"))
+        features, cues = (
+            features.view(count, facts.pop("feature_width")),
+            cues.view(count, facts.pop("cue_width")),
+        )
         rows.append(Row(**facts, regions=Regions.of(features, boxes.view(count, 4), scores, cues)))
     return rows
 
 
 class Store:
-    def __init__(self, location: Location, detector: DetectorIdentity, shards: list[str], ledger: list[Failure]) -> None:
+    def __init__(
+        self, location: Location, detector: DetectorIdentity, shards: list[str], ledger: list[Failure]
+    ) -> None:
         self.location, self.detector, self.shards = location, detector, shards
         self.ledger = {failure.id: failure for failure in ledger}
         self._superseded: list[str] = []

@@ -110,7 +110,9 @@ def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
     return training_workers(nodes, wanted, can_grow=not cluster.own)
 
 
-def train(store: Store, text: Text, recipe: Recipe, run: Run, cluster: Cluster, workers: int | None, overwrite: bool) -> None:
+def train(
+    store: Store, text: Text, recipe: Recipe, run: Run, cluster: Cluster, workers: int | None, overwrite: bool
+) -> None:
     """The caller has claimed the run's folder."""
     ids = text.training_images(store.ids)
     inputs = text.inputs() | {"images": {"source": store.location.uri, "count": len(ids), "hash": store.digest(ids)}}

@@ -66,9 +66,7 @@ class OwlVit(Detector):
 
     def _detect(self, pixels: Tensor) -> Regions:
         with self._autocast():
-            grid, _ = self.network.image_embedder(
-                standardise(pixels, _MEAN, _DEVIATION), interpolate_pos_encoding=True
-            )
+            grid, _ = self.network.image_embedder(standardise(pixels, _MEAN, _DEVIATION), interpolate_pos_encoding=True)
         grid = grid.float()
         tokens, head = grid.flatten(1, 2), self.network.class_head
         candidates = Regions.of(

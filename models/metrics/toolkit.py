@@ -50,13 +50,22 @@ def tokenise(texts: Sequence[str]) -> list[str]:
     if not java_version():
         return [" ".join(split(text)) for text in texts]
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
-    command = [*_JAVA, "-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+    command = [
+        *_JAVA,
+        "-cp",
+        str(jar),
+        "edu.stanford.nlp.process.PTBTokenizer",
+        "-preserveLines",
+        "-lowerCase",
+    ]
     # A last line of our own shows that no line was lost or added on the way.
     done = subprocess.run(command, input="\n".join([*texts, "end"]).encode(), capture_output=True, check=False)
     *lines, last = done.stdout.decode().rstrip("\n").split("\n")
     if done.returncode or len(lines) != len(texts) or last.strip() != "end":
         raise RuntimeError(f"the toolkit's tokeniser failed: {done.stderr.decode(errors='replace')[-300:]}")
-    return [" ".join(word for word in line.rstrip().split(" ") if word not in ptbtokenizer.PUNCTUATIONS) for line in lines]
+    return [
+        " ".join(word for word in line.rstrip().split(" ") if word not in ptbtokenizer.PUNCTUATIONS) for line in lines
+    ]
 
 
 class _Meteor(meteor.Meteor):
@@ -96,4 +105,7 @@ def score(captions: Mapping[str, str], references: Mapping[str, Sequence[str]], 
             overall["METEOR"], _ = scorer.compute_score(theirs, ours)
     overall["ROUGE_L"], _ = Rouge().compute_score(theirs, ours)
     overall["CIDEr"], each = Cider().compute_score(theirs, ours)
-    return Scores({name: float(value) for name, value in overall.items()}, dict(zip(images, map(float, each), strict=True)))
+    return Scores(
+        {name: float(value) for name, value in overall.items()},
+        dict(zip(images, map(float, each), strict=True)),
+    )

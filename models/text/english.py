@@ -16,7 +16,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DETERMINERS = _words("a an the his her its their my our your some several many each every another both this these those no 's")
+DETERMINERS = _words(
+    "a an the his her its their my our your some several many each every another both this these those no 's"
+)
 NUMBERS = _words("one two three four five six seven eight nine ten eleven twelve")
 PREPOSITIONS = _words(
     "in on at of with by for from to into onto over under through across along around behind beside near "
@@ -44,7 +46,9 @@ _PLACEHOLDERS = _words(
 )
 _SINGULARS = {"people": "person", "leaves": "leaf", "lives": "life", "bases": "base", "shelves": "shelf"} | {
     word: word
-    for word in _words("glasses sunglasses shorts pants jeans trunks goggles clothes scissors woods stairs overalls graffiti")
+    for word in _words(
+        "glasses sunglasses shorts pants jeans trunks goggles clothes scissors woods stairs overalls graffiti"
+    )
 }
 
 

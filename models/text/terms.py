@@ -11,7 +11,14 @@ from uncap.models.text.english import COLOURS, NUMBERS, Kind, singular, word_kin
 from uncap.models.text.words import join, split
 
 # Compounds that are not a kind of their last word. However rare, they must not be taken for it.
-_IDIOMS = {("hot", "dog"), ("corn", "dog"), ("teddy", "bear"), ("ice", "cream"), ("sea", "lion"), ("stop", "sign")}
+_IDIOMS = {
+    ("hot", "dog"),
+    ("corn", "dog"),
+    ("teddy", "bear"),
+    ("ice", "cream"),
+    ("sea", "lion"),
+    ("stop", "sign"),
+}
 
 
 class Term(Config):

@@ -9,12 +9,33 @@ from uncap.models.errors import InputError
 from uncap.models.text.words import split
 
 TEXT_NAMES = {
-    *("caption", "captions", "text", "sentence", "sentences", "comment", "description", "reference", "references"),
+    *(
+        "caption",
+        "captions",
+        "text",
+        "sentence",
+        "sentences",
+        "comment",
+        "description",
+        "reference",
+        "references",
+    ),
     *("prediction", "generated_text", "alt", "alt_text", "raw", "légende", "texte", "phrase"),
 }
 # In the order in which they are trusted.
 _ID_NAMES = (
-    *("cocoid", "image_id", "file_name", "filename", "image_name", "image", "img", "image_path", "file", "path"),
+    *(
+        "cocoid",
+        "image_id",
+        "file_name",
+        "filename",
+        "image_name",
+        "image",
+        "img",
+        "image_path",
+        "file",
+        "path",
+    ),
     *("photo", "picture", "img_id", "id", "key", "url", "image_url"),
 )
 ID_NAMES = set(_ID_NAMES)
@@ -51,7 +72,9 @@ def _is_prose(cells: Sequence[Any]) -> bool:
     return 2 * sum(not is_reference(text) and len(split(text[:200])) >= 3 for text in texts) > len(texts)
 
 
-def text_columns(columns: Mapping[str, Sequence[Any]], file: Location, wanted: str | None, predictions: bool) -> list[str]:
+def text_columns(
+    columns: Mapping[str, Sequence[Any]], file: Location, wanted: str | None, predictions: bool
+) -> list[str]:
     """Usually one; several where they are numbered, as in caption_1, caption_2."""
     names = list(columns)
     if wanted is not None:
@@ -78,7 +101,9 @@ def id_columns(columns: Mapping[str, Sequence[Any]], texts: Sequence[str]) -> li
     """The columns that name the image, the most trusted first."""
     others = [name for name in columns if name not in texts]
     named = [name for known in _ID_NAMES for name in others if normal_name(name) == known]
-    files = [name for name in others if (cells := _sample(columns[name])) and all(_FILE.fullmatch(c.strip()) for c in cells)]
+    files = [
+        name for name in others if (cells := _sample(columns[name])) and all(_FILE.fullmatch(c.strip()) for c in cells)
+    ]
     # A bare "id" often numbers the rows, so any other way to name the image is better.
     sure = list(dict.fromkeys([name for name in named if normal_name(name) not in ("id", "key")] + files))
     return sure or named or others[:1]

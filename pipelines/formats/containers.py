@@ -51,7 +51,9 @@ def list_members(file: Location, kind: str, limits: Limits) -> Iterator[Member]:
             with tarfile.open(fileobj=stream) as archive:
                 for member in archive:
                     if member.offset_data + member.size > limits.most_unpacked(info.size):
-                        raise tarfile.TarError(f"it is cut short, or unpacks to over {limits.expansion:g} times its size")
+                        raise tarfile.TarError(
+                            f"it is cut short, or unpacks to over {limits.expansion:g} times its size"
+                        )
                     if member.isfile():
                         yield Member(member.name, (member.offset_data, member.size), f"{member.size}:{info.mtime_ns}")
         else:

@@ -12,7 +12,14 @@ from pyarrow import parquet
 
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
-from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, id_columns, normal_name, text_columns, texts_in
+from uncap.pipelines.formats.columns import (
+    ID_NAMES,
+    TEXT_NAMES,
+    id_columns,
+    normal_name,
+    text_columns,
+    texts_in,
+)
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.tables import Columns, parse_table
 from uncap.pipelines.formats.text import PARQUET_MAGIC, long_line, parse_json, read_bytes, to_text
@@ -84,7 +91,9 @@ def _wanted_rows(columns: Columns, file: Location, split: str | None, default: s
         return None
     split = (split or default or "").lower().replace("restval", "train")
     if split not in splits:
-        raise InputError(f"{file} has no split called {split}. Give --split one of: {', '.join(sorted(set(splits)))}, all.")
+        raise InputError(
+            f"{file} has no split called {split}. Give --split one of: {', '.join(sorted(set(splits)))}, all."
+        )
     return [name == split for name in splits]
 
 

@@ -109,7 +109,9 @@ def _head(file: Location) -> bytes:
 def _walk(folder: Location) -> Iterator[ImageFile]:
     """Every file under the folder, image or not. Links are followed, but no folder is entered twice."""
     if not folder.local:
-        for info in folder.file_system.get_file_info(fs.FileSelector(folder.path, recursive=True, allow_not_found=True)):
+        for info in folder.file_system.get_file_info(
+            fs.FileSelector(folder.path, recursive=True, allow_not_found=True)
+        ):
             if info.is_file:
                 name = info.path.removeprefix(folder.path).lstrip("/")
                 yield ImageFile(name, folder / name, _stamp(folder / name, info))
@@ -199,7 +201,11 @@ def _add_listed(listing: Listing, file: Location, limits: Limits) -> None:
     lines = (line.strip().strip('"') for line in read_text(file, limits).split("\n"))
     for line in dict.fromkeys(line for line in lines if line and not line.startswith("#")):
         path = line.replace("\\", "/")
-        places = [Location.of(path)] if "://" in path or path.startswith(("/", "~")) else [file.parent / path, Location.of(path)]
+        places = (
+            [Location.of(path)]
+            if "://" in path or path.startswith(("/", "~"))
+            else [file.parent / path, Location.of(path)]
+        )
         found = next((place for place in places if len(path) < 1000 and _stamp(place)), places[0])
         listing.images.append(ImageFile(path if "://" in path else posixpath.normpath(path), found, _stamp(found)))
     if listing.images and not any(image.stamp for image in listing.images):

@@ -29,7 +29,12 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _is_label(cell: str) -> bool:
-    return len(cell.split()) <= 3 and len(cell) <= 40 and not is_reference(cell) and not cell.rstrip().endswith((".", "。"))
+    return (
+        len(cell.split()) <= 3
+        and len(cell) <= 40
+        and not is_reference(cell)
+        and not cell.rstrip().endswith((".", "。"))
+    )
 
 
 def _find_header(lines: list[str], spreadsheet: bool, column: str | None) -> tuple[int, str] | None:
@@ -70,7 +75,9 @@ def _rows(text: str, delimiter: str, width: int) -> list[list[str]]:
     """Line by line if that gives a whole table, since one stray quote would otherwise swallow many lines."""
     lines = [line for line in text.split("\n") if line.strip()]
     rows = [_cells(line, delimiter) for line in lines]
-    if any(line.count('"') % 2 and (len(row) != width or delimiter != "\t") for line, row in zip(lines, rows, strict=True)):
+    if any(
+        line.count('"') % 2 and (len(row) != width or delimiter != "\t") for line, row in zip(lines, rows, strict=True)
+    ):
         try:
             spanning = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter, strict=True) if row]
         except csv.Error:
@@ -106,7 +113,10 @@ def parse_table(text: str, file: Location, column: str | None) -> Columns:
         delimiter = found
         widths = Counter(len(_cells(line, delimiter)) for line in sample if delimiter in line)
         # Unquoted delimiters in the text only ever add cells, so the narrowest common width is the true one.
-        width = min((width for width, seen in widths.items() if 5 * seen >= widths.total()), default=max(widths, default=1))
+        width = min(
+            (width for width, seen in widths.items() if 5 * seen >= widths.total()),
+            default=max(widths, default=1),
+        )
         names = [str(number + 1) for number in range(width)]
     else:
         return {"text": lines}

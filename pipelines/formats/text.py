@@ -90,7 +90,9 @@ def parse_json(text: str, file: Location, limits: Limits) -> Any:
     marks = np.frombuffer(_JSON_STRING.sub("", text).encode(), dtype=np.uint8)
     marks = marks[np.isin(marks, list(b"[]{}"))]
     if np.where(np.isin(marks, list(b"[{")), 1, -1).cumsum().max(initial=0) > limits.json_depth:
-        raise InputError(f"{file} nests deeper than {limits.json_depth} levels. Flatten it, or raise limits.json_depth.")
+        raise InputError(
+            f"{file} nests deeper than {limits.json_depth} levels. Flatten it, or raise limits.json_depth."
+        )
     decoder, space = json.JSONDecoder(strict=False), re.compile(r"\s*")
     documents, place = [], 0
     try:

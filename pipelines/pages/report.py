@@ -32,7 +32,10 @@ def _curves(history: list[dict[str, float]]) -> dict[str, Any]:
     low, span = min(values) - 0.05, max(values) - min(values) + 0.1
     xs = [100 * (index + 0.5) / len(history) for index in range(len(history))]
     return {
-        "lines": {name: [(x, 100 - 100 * (row[name] - low) / span) for x, row in zip(xs, history, strict=True)] for name in names},
+        "lines": {
+            name: [(x, 100 - 100 * (row[name] - low) / span) for x, row in zip(xs, history, strict=True)]
+            for name in names
+        },
         "epochs": list(zip(xs, (row["epoch"] for row in history), strict=True))[:: len(history) // 12 + 1],
         "levels": [(100 - 25 * step, low + span * step / 4) for step in range(5)],
     }
@@ -52,7 +55,9 @@ def _contact_sheet(grounded: Grounded, store: Store, ids: Sequence[str], picture
     for column, (name, sentences, images) in enumerate(grounded.coverage.found[:_TERMS]):
         ranked = logits[:, column].sort(descending=True)
         holding = ranked.indices[ranked.values >= grounding.thresholds[terms[column]]].tolist()
-        cuts = [pictures.cut(sample[image], boxes[image, column].tolist()) for image in _spread(holding, _REGIONS_A_TERM)]
+        cuts = [
+            pictures.cut(sample[image], boxes[image, column].tolist()) for image in _spread(holding, _REGIONS_A_TERM)
+        ]
         sheet.append({"name": name, "sentences": sentences, "images": images, "cuts": list(filter(None, cuts))})
     return sheet
 
@@ -75,7 +80,13 @@ def _pairs(grounded: Grounded, corpus: Corpus, ids: Sequence[str], pictures: Pic
 
 
 def report(
-    name: str, bundle: Bundle, history: list[dict[str, float]], grounded: Grounded, corpus: Corpus, store: Store, ids: Sequence[str]
+    name: str,
+    bundle: Bundle,
+    history: list[dict[str, float]],
+    grounded: Grounded,
+    corpus: Corpus,
+    store: Store,
+    ids: Sequence[str],
 ) -> bytes:
     pictures = Pictures(store, Limits())
     sample = _spread(ids, _CAPTIONS)

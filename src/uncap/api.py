@@ -104,7 +104,13 @@ def train(
     chosen = gather("train", (*TRAINING_SECTIONS, "limits"), _maybe(config), settings, options, preset)
     regions, run, recipe = Store.open(_at(store)), Run(_at(out)), chosen.recipe
     text = read_corpus(
-        _at(sentences), recipe, chosen.limits, terms=_maybe(terms), column=column, split=split, exclude=_maybe(exclude)
+        _at(sentences),
+        recipe,
+        chosen.limits,
+        terms=_maybe(terms),
+        column=column,
+        split=split,
+        exclude=_maybe(exclude),
     )
     run.check(recipe, text.inputs(), overwrite, regions.location)
     with run.location.claimed(), Cluster(address) as cluster:
@@ -155,7 +161,13 @@ def fit(
         raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
     listing = list_images(_at(images), limits)
     text = read_corpus(
-        _at(sentences), recipe, limits, terms=_maybe(terms), column=column, split=split, exclude=_maybe(exclude)
+        _at(sentences),
+        recipe,
+        limits,
+        terms=_maybe(terms),
+        column=column,
+        split=split,
+        exclude=_maybe(exclude),
     )
     run.check(recipe, text.inputs(), overwrite, place)
     identity = identify(chosen.detector)

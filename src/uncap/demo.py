@@ -22,7 +22,10 @@ _UNSEEN = {
     "coffee.jpg": ("coffee.png", "a new view of the cup, mirrored and tilted"),
     "rocket.jpg": ("rocket.jpg", "a new view of the rocket, mirrored and tilted"),
 }
-_SETTINGS = {"training": {"epochs": 5, "min_epoch": 2000, "batch_size": 50}, "captioner": {"width": 128, "feed_forward": 256}}
+_SETTINGS = {
+    "training": {"epochs": 5, "min_epoch": 2000, "batch_size": 50},
+    "captioner": {"width": 128, "feed_forward": 256},
+}
 _MARK = ".uncap-demo"
 
 

@@ -54,7 +54,11 @@ def _devices() -> Iterator[Finding]:
         yield Finding("note", "GPU", "an NVIDIA driver is installed, but torch sees no GPU. Is torch a CUDA build?")
     else:
         yield Finding("note", "GPU", "none; everything runs on the CPU")
-    yield Finding("ok", "precision", f"{str(inference_dtype('auto', best_device())).removeprefix('torch.')} for detectors")
+    yield Finding(
+        "ok",
+        "precision",
+        f"{str(inference_dtype('auto', best_device())).removeprefix('torch.')} for detectors",
+    )
 
 
 def _java() -> Finding:

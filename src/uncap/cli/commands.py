@@ -54,7 +54,9 @@ def fit(
     sentences: o.Sentences,
     out: o.RunFolder,
     settings: o.Settings = None,
-    store: Annotated[str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")] = None,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")
+    ] = None,
     detector: o.Detector = None,
     sample: o.Sample = None,
     prune: o.Prune = False,
@@ -124,9 +126,12 @@ def caption(
         Argument(metavar="[IMAGE]... [KEY=VALUE]...", help="Image files, and settings such as decoding.beams=3."),
     ] = None,
     images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
-    store: Annotated[str | None, Option("--store", metavar="STORE", help="Caption the images of a region store.")] = None,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="Caption the images of a region store.")
+    ] = None,
     out: Annotated[
-        str | None, Option(metavar="FILE", help="Write .json (COCO results), .jsonl, .csv, .parquet or metadata.jsonl.")
+        str | None,
+        Option(metavar="FILE", help="Write .json (COCO results), .jsonl, .csv, .parquet or metadata.jsonl."),
     ] = None,
     sidecars: Annotated[bool, Option("--sidecars", help="Write a .txt file beside each image.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files and metadata.jsonl.")] = False,
@@ -139,7 +144,9 @@ def caption(
     settings = [word for word in words or [] if o.is_setting(word) and not Path(word).is_file()]
     files = [word for word in words or [] if word not in settings]
     if files and images is not None:
-        raise InputError(f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes.")
+        raise InputError(
+            f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes."
+        )
     results = uncap.caption(
         model,
         files or images,
@@ -167,7 +174,9 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write a page of the best and worst captions.")] = None,
     images: Annotated[str | None, Option(metavar="SRC", help="The pictures for --html.")] = None,
-    against: Annotated[str | None, Option(metavar="FILE", help="Other captions for --html to set beside these.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="FILE", help="Other captions for --html to set beside these.")
+    ] = None,
     verbose: o.Verbose = False,
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr."""

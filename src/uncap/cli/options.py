@@ -49,12 +49,17 @@ Column = Annotated[str | None, Option(metavar="NAME", help="The column of text, 
 Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if the file has splits, or all.")]
 Exclude = Annotated[
     str | None,
-    Option(metavar="PATH", help="Leave out these images and their sentences: a folder, references or a list of ids."),
+    Option(
+        metavar="PATH",
+        help="Leave out these images and their sentences: a folder, references or a list of ids.",
+    ),
 ]
 Workers = Annotated[int | None, Option(metavar="N", help="Training workers. By default one a GPU, or else one.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed. By default 0.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that had other settings or inputs.")]
 ConfigFile = Annotated[str | None, Option(metavar="YAML", help="A file of settings, or a run's config.yaml.")]
 Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join. By default RAY_ADDRESS.")]
-Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as limits.megapixels=50.")]
+Settings = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as limits.megapixels=50.")
+]
 Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and where Ray's logs are.", callback=_be_verbose)]
