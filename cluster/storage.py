@@ -89,6 +89,12 @@ class Location:
         """The whole address, without the credentials and options that the root may hold."""
         return re.sub(r"//[^/]*@", "//", self.root.partition("?")[0]) + self.key
 
+    @property
+    def address(self) -> str:
+        """All that `of` needs to find this place again. Not for messages: it may hold credentials."""
+        bucket, mark, options = self.root.partition("?")
+        return bucket + self.key + mark + options
+
     def __str__(self) -> str:
         """For messages: as short as the user would type it."""
         if self.local and self.local.is_relative_to(Path.cwd()):

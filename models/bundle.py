@@ -15,12 +15,15 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from uncap.models.captioners.base import Captioner
-from uncap.models.decoding import DecodingConfig, beam_search
+from uncap.models.decoding import DecodingConfig, Rules, beam_search
 from uncap.models.detectors import DetectorIdentity, back_end
 from uncap.models.errors import InputError
 from uncap.models.grounding import Grounding
 from uncap.models.methods import Recipe, make_recipe
 from uncap.models.regions import Regions
+from uncap.models.retrieval import Consensus
+from uncap.models.scenes import Inventory
+from uncap.models.text.blocking import BlockList
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.terms import Term
 from uncap.models.text.vocabulary import Vocabulary
@@ -35,7 +38,7 @@ Status = Literal["ok", "nothing_detected", "unreadable"]
 
 @dataclass(frozen=True)
 class Detection:
-    """A region that the captioner was given, under its likeliest term. The box is in fractions of the image."""
+    """A region behind a caption, under its likeliest term. The box is in fractions of the image."""
 
     term: str
     score: float
@@ -63,6 +66,7 @@ class Bundle:
     unfinished: Sequence[str]
     spelling: Spelling
     grounding: Grounding
+    consensus: Consensus
     captioner: Captioner
     facts: dict[str, Any]
     """What it was trained on and how that went, for people to read."""
@@ -70,7 +74,7 @@ class Bundle:
     def files(self) -> dict[str, bytes]:
         """The bundle's files, the manifest last."""
         manifest = FORMAT.header | {
-            "settings": self.recipe.model_dump(),
+            "settings": self.recipe.model_dump(mode="json"),
             "detector": self.detector.model_dump(),
             "features": self.features,
             "tokeniser_version": TOKENISER_VERSION,
@@ -85,6 +89,7 @@ class Bundle:
         return {
             "captioner.safetensors": save(self.captioner.state_dict()),
             "terms.safetensors": save(self.grounding.tensors()),
+            "sentences.safetensors": save(self.consensus.tensors()),
             "text.json": json.dumps(text, ensure_ascii=False).encode(),
             MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False).encode(),
         }
@@ -114,9 +119,10 @@ class Bundle:
         recipe, detector = make_recipe(manifest["settings"]), DetectorIdentity(**manifest["detector"])
         text = json.loads(read("text.json"))
         vocabulary = Vocabulary(text["vocabulary"])
-        captioner = recipe.build_captioner(manifest["features"], len(vocabulary))
-        captioner.load_state_dict(load(read("captioner.safetensors")))
         terms = [Term(**term) for term in text["terms"]]
+        captioner = recipe.build_captioner(Inventory.of(manifest["features"], vocabulary, terms))
+        captioner.load_state_dict(load(read("captioner.safetensors")))
+        grounding = Grounding.from_tensors(detector.name, terms, load(read("terms.safetensors")))
         return cls(
             recipe=recipe,
             detector=detector,
@@ -124,7 +130,8 @@ class Bundle:
             vocabulary=vocabulary,
             unfinished=text["unfinished"],
             spelling=Spelling(**text["spelling"]),
-            grounding=Grounding.from_tensors(detector.name, terms, load(read("terms.safetensors"))),
+            grounding=grounding,
+            consensus=Consensus.from_tensors(load(read("sentences.safetensors")), grounding),
             captioner=captioner.eval(),
             facts=manifest["facts"],
         )
@@ -147,11 +154,15 @@ class Bundle:
         ]
 
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
-        shown = self.recipe.build_pairing().show(regions.to(torch.float32), self.grounding)
+        regions, grounding = regions.to(torch.float32), self.grounding
+        shown = self.recipe.build_pairing().show(regions, grounding)
         device = next(self.captioner.parameters()).device
-        beams = beam_search(self.captioner, shown.to(torch.float32, device), decoding, self._unfinished.to(device))
+        rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
+        beams = beam_search(self.captioner, shown.to(device), decoding, rules)
+        if len(self.consensus):
+            beams = self.consensus.rerank(beams, grounding.evidence(grounding.best(regions)[0]), self.recipe.reranking)
         captions = []
-        for found, detections in zip(beams, self._name(shown), strict=True):
+        for found, detections in zip(beams, self._name(shown.regions), strict=True):
             written = [(self.spelling.write(self.vocabulary.decode(beam.tokens)), beam.score) for beam in found]
             if detections and written:
                 captions.append(Caption("ok", *written[0], alternatives=written[1:], regions=detections))

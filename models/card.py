@@ -18,8 +18,14 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Method": f"{bundle.recipe.method}, seed {bundle.recipe.seed}",
         "Detector": f"{detector}, {back_end(detector.name).track}",
         "Detector weights": f"{detector.weights}, revision {detector.revision or 'none'}",
-        "Images": f"{coverage['images']:,}, without captions",
+        "Images": f"{coverage['images']:,}, "
+        + (f"with {facts['pairs']:,} captions" if facts["pairs"] else "without captions"),
         "Sentences": f"{facts['trained_sentences']:,} trained on, from {facts['sentences_file']}",
+        "Language": bundle.recipe.corpus.language,
+        "Sentences inside": f"{len(bundle.consensus):,} of the corpus, word for word"
+        if len(bundle.consensus)
+        else "none",
+        "Blocked words": f"{len(bundle.recipe.decoding.blocked):,}",
         "Object terms": f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images",
         "Object coverage": f"{coverage['object_coverage']:.1%} of mentions",
         "Vocabulary": f"{len(bundle.vocabulary.words):,} words",
@@ -34,14 +40,19 @@ def model_card(bundle: Bundle) -> str:
     coverage = bundle.facts["coverage"]
     known = _text(", ".join(row[0] for row in coverage["found"][:20]))
     missed = _text(", ".join(row[0] for row in coverage["missing"][:20]))
+    pairing = "with some pairs" if bundle.facts["pairs"] else "without pairs"
+    inside = (
+        "\n- Its files hold sentences of the corpus, which rank its captions. If the corpus is private, train with"
+        " `reranking.sentences=0`."
+    )
     return f"""---
 library_name: uncap
 pipeline_tag: image-to-text
 ---
 
-# An image captioner trained without pairs
+# An image captioner trained {pairing}
 
-uncap trained this model on images and on unrelated sentences. To use it, run `uncap caption --model THIS_FOLDER
+uncap trained this model. To use it, run `uncap caption --model THIS_FOLDER
 photo.jpg`, or call `uncap.load("THIS_FOLDER").caption(["photo.jpg"])`.
 
 | | |
@@ -53,7 +64,7 @@ The objects that it knows best: {known}.
 ## Limits
 
 - It has not been scored against references unless its maker says so; `uncap evaluate` does that.
-- It writes only words of its corpus, and can repeat that corpus's sentences, biases and offensive language.
+- It writes only words of its corpus, and can repeat that corpus's sentences, biases and offensive language.{inside if len(bundle.consensus) else ""}
 - It guesses actions, counts, ages and genders from what is usual in the corpus, and is often wrong. Review its
   captions before anyone relies on them, as alternative text for example.
 - Frequent terms that no training image held, and that it therefore cannot see: {missed or "none"}.

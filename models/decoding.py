@@ -1,15 +1,17 @@
 """Batched beam search. Each image's search is its own: no other image in the batch changes it."""
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.captioners.base import Captioner
 from uncap.models.config import Config
-from uncap.models.regions import Regions
+from uncap.models.scenes import Scenes
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 
 
@@ -24,6 +26,13 @@ class DecodingConfig(Config):
     """Captions are ranked by their log probability over their length to this power."""
     no_repeat: int = Field(2, ge=0)
     """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
+    blocked: tuple[str, ...] = ()
+    """Words and phrases that no caption may hold, as from --block. In training, their sentences are skipped."""
+
+    @field_validator("blocked", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -38,7 +47,15 @@ class Beam(NamedTuple):
     """The log probability, normalised for length."""
 
 
-def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, unfinished: Tensor) -> None:
+@dataclass(frozen=True)
+class Rules:
+    """unfinished: a mask of the tokens that a caption should not end on. barred: runs of tokens that it never holds."""
+
+    unfinished: Tensor
+    barred: Sequence[Sequence[int]] = ()
+
+
+def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, rules: Rules) -> None:
     """Strikes from (images, beams, vocabulary) scores what may not follow the (images, beams, length) words."""
     length, run = words.shape[2], config.no_repeat
     scores[..., [PAD, START, UNKNOWN]] = -torch.inf
@@ -46,7 +63,12 @@ def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, unfinished: T
         scores[..., END] = -torch.inf
     else:
         # Finite, so that a caption that can end no other way still ends.
-        scores[..., END] -= 100 * unfinished[words[..., -1]]
+        scores[..., END] -= 100 * rules.unfinished[words[..., -1]]
+    scores[..., [tokens[0] for tokens in rules.barred if len(tokens) == 1]] = -torch.inf
+    for *start, last in rules.barred:
+        if 0 < len(start) <= length:
+            follows = (words[..., -len(start) :] == words.new_tensor(start)).all(dim=-1)
+            scores[..., last].masked_fill_(follows, -torch.inf)
     if run and length:
         scores.scatter_(2, words[..., -1:], -torch.inf)
     if run and length >= run:
@@ -56,10 +78,10 @@ def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, unfinished: T
 
 
 @torch.inference_mode()
-def beam_search(captioner: Captioner, regions: Regions, config: DecodingConfig, unfinished: Tensor) -> list[list[Beam]]:
-    """Each image's best captions, best first. `unfinished` masks the tokens that a caption should not end on."""
-    count, beams, device = len(regions), config.beams, regions.present.device
-    decoding = captioner.begin(regions, beams, config.max_words + 1)
+def beam_search(captioner: Captioner, scenes: Scenes, config: DecodingConfig, rules: Rules) -> list[list[Beam]]:
+    """Each image's best captions, best first."""
+    count, beams, device = len(scenes), config.beams, scenes.concepts.device
+    decoding = captioner.begin(scenes, beams, config.max_words + 1)
     finished = torch.full((count, beams, config.max_words), PAD, device=device)
     finished_scores = torch.full((count, beams), -torch.inf, device=device)
 
@@ -70,7 +92,7 @@ def beam_search(captioner: Captioner, regions: Regions, config: DecodingConfig, 
     totals[:, 0] = 0
     for length in range(config.max_words + 1):
         scores = decoding.step(last).float().log_softmax(dim=-1).add_(totals[..., None])
-        _forbid(scores, words, config, unfinished)
+        _forbid(scores, words, config, rules)
         norm = (length + 1) ** config.length_penalty
 
         rivals = torch.cat([finished[images], functional.pad(words, (0, config.max_words - length), value=PAD)], 1)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from uncap.models.config import digest
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
+from uncap.models.scenes import Scenes
 from uncap.models.text.vocabulary import END, PAD, START
 
 
@@ -23,6 +23,11 @@ def generator_of(*parts: int | str) -> torch.Generator:
     return torch.Generator().manual_seed(seed_of(*parts))
 
 
+def ended(words: Tensor) -> Tensor:
+    """(sentences, length) tokens padded with PAD -> (sentences, length + 1), each with the end token."""
+    return functional.pad(words, (0, 1), value=PAD).scatter(1, (words != PAD).sum(dim=1, keepdim=True), END)
+
+
 @dataclass(frozen=True)
 class Batch:
     """One worker's part of a batch.
@@ -31,14 +36,13 @@ class Batch:
     total_targets:   the number of targets in the whole batch, over all workers.
     """
 
-    regions: Regions
+    scenes: Scenes
     inputs: Tensor
     targets: Tensor
     total_targets: int
 
     def to(self, device: torch.device) -> Batch:
-        regions = self.regions.to(torch.float32, device)
-        return Batch(regions, self.inputs.to(device), self.targets.to(device), self.total_targets)
+        return Batch(self.scenes.to(device), self.inputs.to(device), self.targets.to(device), self.total_targets)
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,13 @@ class Examples:
     held_out: Tensor
 
     @classmethod
-    def of(cls, tokens: Ragged, pairs: Pairs, held_out: Tensor) -> Examples:
+    def of(cls, tokens: Ragged, pairs: Pairs, held_out: Tensor, repeats: Tensor | None = None) -> Examples:
+        """`repeats` is how often each sentence comes in one pass."""
         paired = pairs.needs.lengths() > 0
         if not (paired & ~held_out).any():
             held_out = torch.zeros_like(held_out)
-        return cls(tokens, pairs, (paired & ~held_out).nonzero()[:, 0], (paired & held_out).nonzero()[:, 0])
+        uses = (paired & ~held_out).long() * (1 if repeats is None else repeats)
+        return cls(tokens, pairs, torch.repeat_interleave(uses), (paired & held_out).nonzero()[:, 0])
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Examples:
@@ -88,10 +94,10 @@ class Examples:
         # A worker with no share must still join the all-reduce: it runs a sentence that has no targets.
         idle = rank >= len(sentences)
         share = torch.tensor([0]) if idle else torch.arange(rank, len(sentences), workers)
-        words, present = tokens.take(share).padded(PAD)
-        targets = functional.pad(words, (0, 1), value=PAD).scatter(1, present.sum(dim=1, keepdim=True), END)
+        words, _ = tokens.take(share).padded(PAD)
+        targets = ended(words)
         return Batch(
-            regions=self.pairs.regions(drawn.take(share)),
+            scenes=self.pairs.scenes(drawn.take(share)),
             inputs=functional.pad(words, (1, 0), value=START),
             targets=torch.full_like(targets, PAD) if idle else targets,
             total_targets=len(tokens.values) + len(sentences),

@@ -77,6 +77,21 @@ class Grounding:
     def standardise(self, logits: Tensor) -> Tensor:
         return (logits - self.mean) / self.deviation
 
+    def evidence(self, logits: Tensor) -> Tensor:
+        """(images, terms) best logits, standardised for each term and then centred for each image."""
+        standard = self.standardise(logits) * self.usable
+        return (standard - standard.sum(dim=1, keepdim=True) / self.usable.sum().clamp(min=1)) * self.usable
+
+    def merit(self, logits: Tensor, frequency_weight: float) -> Tensor:
+        """How much each term is worth telling a captioner; minus infinity for one that cannot be in the image."""
+        merit = self.evidence(logits) + frequency_weight * self.shares.clamp(min=1e-9).log()
+        return merit.masked_fill(~self.usable | (logits <= ABSENT), -torch.inf)
+
+    @cached_property
+    def usable(self) -> Tensor:
+        """The mask of the terms that the corpus names and the detector can score."""
+        return self.queries.any(dim=1) & (self.shares > 0)
+
     @cached_property
     def objects(self) -> Tensor:
         """The mask of the terms for things that the corpus names and some training image holds."""

@@ -8,14 +8,20 @@ import torch
 from pydantic import Field
 
 from uncap.models.captioners.base import Captioner
+from uncap.models.captioners.lstm import AttentionLstm, LstmConfig
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
 from uncap.models.config import Config, configure, refuse_unknown
 from uncap.models.decoding import DecodingConfig
 from uncap.models.errors import InputError
+from uncap.models.examples import Examples
 from uncap.models.pairing.base import Pairing, PairingConfig
+from uncap.models.pairing.concepts import Concepts, ConceptsConfig
+from uncap.models.pairing.matched import Matched, MatchedConfig, Supervised, WholeImageConfig
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
+from uncap.models.retrieval import RerankingConfig
+from uncap.models.scenes import Inventory
 from uncap.models.text.corpus import CorpusConfig
-from uncap.models.training import TrainingConfig
+from uncap.models.training import Training, TrainingConfig
 
 
 class Recipe(Config):
@@ -29,22 +35,28 @@ class Recipe(Config):
     captioner: Config
     training: TrainingConfig = TrainingConfig()
     decoding: DecodingConfig = DecodingConfig()
+    reranking: RerankingConfig = RerankingConfig()
 
     def build_pairing(self) -> Pairing[Any]:
         return METHODS[self.method].pairing(self.pairing)
 
-    def build_captioner(self, features: int, vocabulary: int) -> Captioner:
+    def build_captioner(self, inventory: Inventory) -> Captioner:
         """A captioner with the seed's first weights, on the CPU."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            return METHODS[self.method].captioner(self.captioner, features, vocabulary)
+            return METHODS[self.method].captioner(self.captioner, inventory)
+
+    def begin_training(self, inventory: Inventory, examples: Examples, device: torch.device) -> Training:
+        captioner = self.build_captioner(inventory)
+        captioner.adapt(examples.pairs.bank)
+        return Training(captioner, examples, self.training, self.seed, device)
 
 
 @dataclass(frozen=True)
 class Method:
     recipe: type[Recipe]
-    pairing: Callable[[Any], Pairing[Any]]
-    captioner: Callable[[Any, int, int], Captioner]
+    pairing: type[Pairing[Any]]
+    captioner: Callable[[Any, Inventory], Captioner]
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
@@ -52,6 +64,31 @@ class ObjectCentricRecipe(Recipe):
     method: str = "object-centric"
     pairing: ObjectCentricConfig = ObjectCentricConfig()
     captioner: TransformerConfig = TransformerConfig()
+
+
+class MatchedRecipe(Recipe):
+    method: str = "matched"
+    pairing: MatchedConfig = MatchedConfig()
+    captioner: TransformerConfig = TransformerConfig()
+    decoding: DecodingConfig = DecodingConfig(beams=10)
+    reranking: RerankingConfig = RerankingConfig(sentences=50_000)
+
+
+class SupervisedRecipe(Recipe):
+    method: str = "supervised"
+    pairing: WholeImageConfig = WholeImageConfig()
+    captioner: TransformerConfig = TransformerConfig()
+
+
+class FineRecipe(Recipe):
+    method: str = "sre-fine"
+    pairing: ConceptsConfig = ConceptsConfig()
+    captioner: LstmConfig = LstmConfig()
+
+
+class CoarseRecipe(FineRecipe):
+    method: str = "sre-coarse"
+    captioner: LstmConfig = LstmConfig(grain="coarse")
 
 
 # OC, section 4.
@@ -73,10 +110,41 @@ _OBJECT_CENTRIC_PAPER = {
     "decoding": {"beams": 5, "min_words": 1, "max_words": 20, "length_penalty": 0, "no_repeat": 0},
 }
 
-METHODS = {
-    "object-centric": Method(ObjectCentricRecipe, ObjectCentric, Transformer, {"paper": _OBJECT_CENTRIC_PAPER}),
+# SRE, section V-A. It does not say how long self-critical training lasts.
+_SRE_PAPER = {
+    "pairing": {"concepts": 20, "dropped": 0, "added": 0},
+    "captioner": {
+        "width": 512,
+        "heads": 8,
+        "feed_forward": 2048,
+        "views": 30,
+        "attention_width": 350,
+        "residual": False,
+    },
+    "training": {
+        "epochs": 15,
+        "self_critical_epochs": 15,
+        "min_epoch": 1,
+        "max_epoch": None,
+        "batch_size": 50,
+        "learning_rate": 4e-4,
+        "self_critical_rate": 4e-4,
+        "schedule": "constant",
+        "momentum": 0.8,
+        "weight_decay": 0,
+        "label_smoothing": 0,
+    },
+    "decoding": {"beams": 5, "min_words": 1, "max_words": 20, "length_penalty": 0, "no_repeat": 0},
 }
-DEFAULT_METHOD = "object-centric"
+
+METHODS = {
+    "matched": Method(MatchedRecipe, Matched, Transformer),
+    "object-centric": Method(ObjectCentricRecipe, ObjectCentric, Transformer, {"paper": _OBJECT_CENTRIC_PAPER}),
+    "sre-fine": Method(FineRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
+    "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
+    "supervised": Method(SupervisedRecipe, Supervised, Transformer),
+}
+DEFAULT_METHOD = "matched"
 
 
 def method_called(name: str) -> Method:

@@ -29,6 +29,24 @@ class Ragged:
         return cls(values, torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]))
 
     @classmethod
+    def where(cls, values: Tensor, wanted: Tensor) -> Ragged:
+        """The wanted cells of each row of a matrix."""
+        return cls.with_lengths(values[wanted], wanted.sum(dim=1))
+
+    @classmethod
+    def own_rows(cls, wanted: Tensor) -> Ragged:
+        """Row i holds i if it is wanted, and otherwise nothing."""
+        return cls.with_lengths(wanted.nonzero()[:, 0], wanted.long())
+
+    @classmethod
+    def empty(cls, rows: int) -> Ragged:
+        return cls.own_rows(torch.zeros(rows, dtype=torch.bool))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
+        return cls.with_lengths(torch.cat([p.values for p in parts]), torch.cat([p.lengths() for p in parts]))
+
+    @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], name: str) -> Ragged:
         return cls(tensors[f"{name}.values"], tensors[f"{name}.offsets"])
 
@@ -53,6 +71,11 @@ class Ragged:
         lengths = self.offsets[rows + 1] - starts
         shifts = torch.repeat_interleave(starts - (lengths.cumsum(0) - lengths), lengths)
         return Ragged.with_lengths(self.values[torch.arange(len(shifts)) + shifts], lengths)
+
+    def through(self, table: Ragged) -> Ragged:
+        """Replaces each value with that row of the table."""
+        rows = table.take(self.values)
+        return Ragged(rows.values, rows.offsets[self.offsets])
 
     def keep(self, wanted: Tensor) -> Ragged:
         """Drops the values that the mask does not want; every row stays."""

@@ -71,6 +71,12 @@ class Regions:
         """Takes (batch, m) slots from a batch."""
         return self[torch.arange(len(self), device=slots.device)[:, None], slots]
 
+    def best(self, slots: Tensor, merit: Tensor, count: int | None) -> Regions:
+        """A batch's regions, ranked by the best merit among the (batch, terms) terms whose slot each one is."""
+        by_region = merit.new_full(self.present.shape, -torch.inf).scatter_reduce(1, slots, merit, "amax")
+        ranked = by_region.sort(dim=1, descending=True, stable=True)
+        return self.gather(ranked.indices[:, :count]).keep(ranked.values[:, :count] > -torch.inf)
+
     def geometry(self) -> Tensor:
         """(..., n, 5): the box and its area (OC, section 3)."""
         area = (self.boxes[..., 2:] - self.boxes[..., :2]).prod(dim=-1, keepdim=True)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -16,6 +17,7 @@ from uncap.models.captioners.base import Captioner
 from uncap.models.config import Config
 from uncap.models.errors import InputError
 from uncap.models.examples import Batch, Examples, generator_of, seed_of
+from uncap.models.self_critical import SelfCritic
 from uncap.models.text.vocabulary import PAD
 
 
@@ -30,16 +32,26 @@ class TrainingConfig(Config):
     """Sentences in a step, over all workers together."""
     learning_rate: float = Field(2e-3, gt=0)
     """Adam's highest learning rate."""
-    schedule: Literal["cosine", "steps"] = "cosine"
-    """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs."""
+    schedule: Literal["cosine", "steps", "constant"] = "cosine"
+    """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs. Or constant."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """Adam's first beta."""
     weight_decay: float = Field(0.05, ge=0)
     """Decoupled weight decay on the matrices."""
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     """The share of each target that is spread over the vocabulary."""
     max_gradient_norm: float | None = Field(1.0, gt=0)
     """Gradients are clipped to this norm; null for no clipping."""
+    self_critical_epochs: int = Field(0, ge=0)
+    """Further epochs of self-critical training with a CIDEr reward."""
+    self_critical_rate: float = Field(1e-4, gt=0)
+    """The learning rate of those."""
     checkpoint_steps: int = Field(500, ge=1)
     """A checkpoint is written after every epoch, and after this many steps."""
+
+    @property
+    def all_epochs(self) -> int:
+        return self.epochs + self.self_critical_epochs
 
     def epoch_size(self, sentences: int) -> int:
         return min(max(sentences, self.min_epoch), self.max_epoch or 2**62)
@@ -73,11 +85,13 @@ class Training:
                 },
                 {"params": [p for p in captioner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
             ],
+            betas=(config.momentum, 0.999),
             fused=True,
         )
         self._mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.steps_per_epoch = config.steps_per_epoch(len(examples.training))
-        self.total_steps = config.epochs * self.steps_per_epoch
+        self.total_steps = config.all_epochs * self.steps_per_epoch
+        self._plain_steps = config.epochs * self.steps_per_epoch
         self.step = 0
         self.history: list[dict[str, float]] = []
         self._epoch_sums = torch.zeros(2, dtype=torch.float64, device=device)  # loss, targets
@@ -96,15 +110,27 @@ class Training:
                 yield epoch_ends or self.step % config.checkpoint_steps == 0
 
     def backward(self, sentences: Tensor) -> Tensor:
-        """Leaves on every worker the gradient of the whole batch's mean loss; returns this worker's summed loss."""
+        """Leaves on every worker the gradient of the whole batch's mean loss.
+
+        Returns this worker's summed loss and its number of targets, or else its summed reward and sentences.
+        """
         self._network.train().zero_grad()
         torch.manual_seed(seed_of(self.seed, "dropout", self.step, self.rank))
         generator = generator_of(self.seed, "mining", self.step)
         batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
-        loss = self._loss(self._network, batch, self.config.label_smoothing)
+        if self.step < self._plain_steps:
+            loss = self._loss(self._network, batch, self.config.label_smoothing)
+            sums, whole = [loss.detach(), (batch.targets != PAD).sum()], batch.total_targets
+        else:
+            loss, reward = self._critic.loss(self.captioner, self._network, batch)
+            sums, whole = [reward, (batch.targets[:, 0] != PAD).sum()], len(sentences)
         # The all-reduce averages over workers, whose shares differ in size.
-        (loss * self.workers / batch.total_targets).backward()
-        return torch.stack([loss.detach(), (batch.targets != PAD).sum()])
+        (loss * self.workers / whole).backward()
+        return torch.stack(sums)
+
+    @cached_property
+    def _critic(self) -> SelfCritic:
+        return SelfCritic(self.examples.tokens.take(self.examples.training))
 
     def _learn(self, sentences: Tensor) -> None:
         self._epoch_sums += self._summed(self.backward(sentences))
@@ -115,15 +141,19 @@ class Training:
         self._optimiser.step()
 
     def learning_rate(self) -> float:
+        if self.step >= self._plain_steps:
+            return self.config.self_critical_rate
+        if self.config.schedule == "constant":
+            return self.config.learning_rate
         if self.config.schedule == "steps":
             return self.config.learning_rate * 0.8 ** (self.step // self.steps_per_epoch // 3)
-        warmth = min(1.0, (self.step + 1) / (0.05 * self.total_steps))
-        return self.config.learning_rate * warmth * (1 + math.cos(math.pi * self.step / self.total_steps)) / 2
+        warmth = min(1.0, (self.step + 1) / (0.05 * self._plain_steps))
+        return self.config.learning_rate * warmth * (1 + math.cos(math.pi * self.step / self._plain_steps)) / 2
 
     def _loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
         wanted = batch.targets != PAD
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed):
-            logits = network(batch.regions, batch.inputs, wanted)
+            logits = network(batch.scenes, batch.inputs, wanted)
         return functional.cross_entropy(
             logits.float(), batch.targets[wanted], reduction="sum", label_smoothing=smoothing
         )
@@ -134,24 +164,29 @@ class Training:
         return values
 
     @torch.no_grad()
-    def held_out_loss(self) -> float:
-        """Cross-entropy per word, on the same regions every time."""
+    def held_out(self) -> dict[str, float]:
+        """Cross-entropy per word, on the same inputs every time; and the greedy reward, if it is to be trained on."""
+        if not len(self.examples.held_out):
+            return {}
         self.captioner.eval()
-        sums = torch.zeros(2, device=self.device)
-        generator = generator_of("held out")
+        sums = torch.zeros(3, device=self.device)
+        generator, rewarded = generator_of("held out"), self.config.self_critical_epochs > 0
         for sentences in self.examples.held_out.split(self.config.batch_size):
             batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
-            sums += torch.stack([self._loss(self.captioner, batch, 0.0), (batch.targets != PAD).sum()])
-        loss, targets = self._summed(sums).tolist()
-        return loss / targets
+            sums[:2] += torch.stack([self._loss(self.captioner, batch, 0.0), (batch.targets != PAD).sum()])
+            if rewarded:
+                sums[2] += self._critic.rewards(self.captioner, batch)[1][:, 0].sum()
+        loss, targets, reward = self._summed(sums).tolist()
+        rewards = {"held_out_reward": reward / len(self.examples.held_out)} if rewarded else {}
+        return {"held_out_loss": loss / targets} | rewards
 
     def _record(self, epoch: int) -> None:
-        loss, targets = self._epoch_sums.tolist()
-        if not math.isfinite(loss):
+        total, count = self._epoch_sums.tolist()
+        if not math.isfinite(total):
             raise InputError(f"training diverged in epoch {epoch}. Lower training.learning_rate.")
         self._epoch_sums.zero_()
-        row = {"epoch": epoch, "step": self.step, "loss": loss / targets}
-        self.history.append(row | {"held_out_loss": self.held_out_loss()} if len(self.examples.held_out) else row)
+        measure = "loss" if epoch <= self.config.epochs else "reward"
+        self.history.append({"epoch": epoch, "step": self.step, measure: total / count} | self.held_out())
 
     def checkpoint(self) -> bytes:
         tensors = {f"captioner.{name}": value for name, value in self.captioner.state_dict().items()}

@@ -25,6 +25,7 @@ from uncap.pipelines.detection import detect_files
 from uncap.pipelines.extract import account, extract
 from uncap.pipelines.formats.limits import Limits, limits_from
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
+from uncap.pipelines.formats.terms import with_block_list
 from uncap.pipelines.progress import progress
 from uncap.pipelines.settings import restrict
 from uncap.pipelines.store import Failure, Row, Store, read_shard
@@ -48,13 +49,16 @@ class Captioning:
     limits: Limits
 
     @classmethod
-    def of(cls, model: Location, settings: Mapping[str, Any] | None, precision: str) -> Captioning:
+    def of(
+        cls, model: Location, settings: Mapping[str, Any] | None, precision: str, block: Location | None = None
+    ) -> Captioning:
         given = restrict(settings, "captioning", ("decoding", "limits", "detector.weights"))
         limits, decoding = ({k: v for k, v in given.items() if k.startswith(part)} for part in ("limits", "decoding"))
         bundle = read_bundle(model)
         recipe = configure(type(bundle.recipe), bundle.recipe.model_dump(), decoding)
         detector = detector_of(bundle, given.get("detector.weights"))
-        return cls(model, bundle, recipe.decoding, detector, precision, limits_from(limits))
+        within = limits_from(limits)
+        return cls(model, bundle, with_block_list(recipe.decoding, block, within), detector, precision, within)
 
 
 def _caption_rows(bundle: Bundle, decoding: DecodingConfig, rows: Sequence[Row]) -> dict[str, Caption]:

@@ -7,12 +7,13 @@ from uncap.models import bundle
 from uncap.models.card import describe as describe_bundle
 from uncap.models.detectors import back_end
 from uncap.models.errors import InputError
-from uncap.models.methods import make_recipe
+from uncap.models.methods import Recipe, make_recipe
 from uncap.pipelines import runs, store
 from uncap.pipelines.bundles import read_bundle
-from uncap.pipelines.corpora import read_corpus
+from uncap.pipelines.corpora import TextFiles, read_corpus
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.ground import ground
+from uncap.pipelines.progress import measures
 from uncap.pipelines.runs import Run
 from uncap.pipelines.store import Store
 
@@ -62,26 +63,19 @@ def _run(run: Run) -> str:
             "Method": f"{settings['method']}, seed {settings['seed']}",
             "Images": f"{inputs['images']['count']:,} from {inputs['images']['source']}",
             "Sentences": f"{inputs['sentences']['count']:,} from {inputs['sentences']['source']}",
-            "Epochs": f"{len(history)} of {settings['training']['epochs']}",
+            "Epochs": f"{len(history)} of {make_recipe(settings).training.all_epochs}",
         }
     parts = [_section(f"Run {run.location}", rows)]
     if history:
-        losses = {
-            f"Epoch {row['epoch']}": "  ".join(f"{row[name]:.3f}" for name in ("loss", "held_out_loss") if name in row)
-            for row in history[-_LISTED:]
-        }
-        parts.append(_section("Loss, and held-out loss", losses))
+        parts.append(_section("Training", {f"Epoch {row['epoch']}": measures(row) for row in history[-_LISTED:]}))
     parts += [describe(run.model)] if run.finished() else []
     parts += [describe(run.store)] if (run.store / store.MANIFEST).exists() else []
     return "\n\n".join(parts)
 
 
-def describe_coverage(
-    location: Location, sentences: Location, terms: Location | None, column: str | None, split: str | None
-) -> str:
-    held, recipe = Store.open(location), make_recipe({})
-    text = read_corpus(sentences, recipe, Limits(), terms=terms, column=column, split=split)
-    _, _, coverage = ground(held, held.ids, text, recipe)
+def describe_coverage(location: Location, files: TextFiles, recipe: Recipe) -> str:
+    held = Store.open(location)
+    coverage = ground(held, held.ids, read_corpus(files, recipe, Limits()), recipe.build_pairing().term_kinds).coverage
     found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}
     missing = {name: f"{sentences:>7,} sentences" for name, sentences in coverage.missing}
     lists = {

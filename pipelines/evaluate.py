@@ -2,16 +2,24 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from uncap.cluster.storage import Location
+from uncap.models.config import configure
+from uncap.models.detectors.classes import other_names
 from uncap.models.errors import InputError
+from uncap.models.metrics.chair import Chair
+from uncap.models.metrics.intervals import interval
 from uncap.models.metrics.toolkit import Scores, java_version, score
-from uncap.models.text.cleaning import plain
+from uncap.models.text.cleaning import clean, plain
+from uncap.models.text.corpus import CorpusConfig
+from uncap.models.text.words import is_unspaced
 from uncap.models.text.words import split as split_words
 from uncap.pipelines.formats.ids import canonical, match
+from uncap.pipelines.formats.instances import read_instances, read_synonyms
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.records import Record, Records, read_records
+from uncap.pipelines.formats.records import Record, read_records, require_images
 from uncap.pipelines.progress import count, tally
 
 log = logging.getLogger(__name__)
@@ -22,6 +30,7 @@ class References:
     file: Location
     texts: dict[str, list[str]]
     names: dict[str, tuple[str, ...]]
+    language: str
 
 
 @dataclass(frozen=True)
@@ -33,22 +42,12 @@ class Evaluation:
     scores: Scores
 
 
-def _named(records: Records, file: Location, noun: str) -> list[Record]:
-    if not records.kept:
-        raise InputError(f"{file} holds no {noun}. Check the path.")
-    if nameless := next((record for record in records.kept if not record.image), None):
-        raise InputError(
-            f'{file} does not say which image "{nameless.text[:60]}" is about. '
-            "Give a file with an image id beside each text, such as COCO JSON, CSV or name.jpg<TAB>text."
-        )
-    return records.kept
-
-
-def read_references(file: Location, limits: Limits, column: str | None, split: str | None) -> References:
+def read_references(file: Location, limits: Limits, column: str | None, split: str | None, language: str) -> References:
+    configure(CorpusConfig, {"language": language})
     records = read_records(file, limits, column=column, split=split)
     texts: defaultdict[str, list[str]] = defaultdict(list)
     names: dict[str, tuple[str, ...]] = {}
-    for record in _named(records, file, "references"):
+    for record in require_images(records.kept, file, "references"):
         if not split_words(record.text):
             records.skipped["without a word"] += 1
             continue
@@ -56,12 +55,15 @@ def read_references(file: Location, limits: Limits, column: str | None, split: s
         texts[image].append(plain(record.text))
         names.setdefault(image, record.image)
     log.info(tally("References", sum(map(len, texts.values())), records.skipped))
-    return References(file, dict(texts), names)
+    words = [word for found in list(texts.values())[:200] for text in found for word in split_words(text)]
+    if language == "en" and 2 * sum(map(is_unspaced, words)) > len(words):
+        raise InputError(f"{file} is written without spaces, so not in English. Add --language, such as --language zh.")
+    return References(file, dict(texts), names, language)
 
 
 def evaluate(file: Location, references: References, limits: Limits) -> Evaluation:
     given: dict[str, Record] = {}
-    for record in _named(read_records(file, limits, predictions=True), file, "captions"):
+    for record in require_images(read_records(file, limits, predictions=True).kept, file, "captions"):
         if (first := given.setdefault(canonical(record.image[0]), record)) is not record:
             twice = " and ".join(dict.fromkeys([first.image[0], record.image[0]]))
             raise InputError(f"{file} has two captions for one image, {twice}. Keep one caption an image.")
@@ -82,4 +84,57 @@ def evaluate(file: Location, references: References, limits: Limits) -> Evaluati
         log.warning("CIDEr weighs words by how rare they are among the images, so it is always 0 for one image.")
     if not java_version():
         log.warning("Java was not found: METEOR is left out, and the other scores use a simpler tokeniser.")
-    return Evaluation(file, captions, score(captions, references.texts))
+    return Evaluation(file, captions, score(captions, references.texts, references.language))
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the scores beyond the toolkit's need. instances: image -> its classes. corpus: the training sentences."""
+
+    chair: Chair | None
+    instances: dict[str, set[str]]
+    corpus: set[tuple[str, ...]] | None
+
+    @classmethod
+    def read(
+        cls,
+        references: References,
+        instances: Location | None,
+        synonyms: Location | None,
+        sentences: Location | None,
+        limits: Limits,
+    ) -> "Extras":
+        if synonyms and not instances:
+            raise InputError("--synonyms is for CHAIR, which needs each image's objects. Add --instances FILE.")
+        if instances and not synonyms and references.language != "en":
+            raise InputError("CHAIR knows English words only. Give --synonyms FILE in the captions' language.")
+        held, classes = read_instances(instances, limits) if instances else ({}, [])
+        names = {name: other_names(name) for name in classes}
+        if synonyms:
+            names = {name: [] for name in classes} | read_synonyms(synonyms, limits)
+        records = read_records(sentences, limits, default_split="train").kept if sentences else []
+        corpus = {tuple(split_words(sentence)) for record in records for sentence in clean(record.text)}
+        return cls(Chair(names) if instances else None, held, corpus if sentences else None)
+
+
+def figures(evaluations: Sequence[Evaluation], references: References, extras: Extras) -> dict[str, float]:
+    """All figures of the first evaluation, and its lead over the second if there is one."""
+    first = evaluations[0]
+    ours, written = first.scores.cider, [tuple(split_words(text)) for text in first.captions.values()]
+    found = first.scores.overall | dict(zip(("CIDEr_low", "CIDEr_high"), interval([*ours.values()]), strict=True))
+    found["Distinct"] = len(set(written) - {()}) / len(written)
+    if extras.corpus is not None:
+        found["Copied"] = sum(words in extras.corpus for words in written) / len(written)
+    if extras.chair:
+        boxed = {image: extras.instances[image] for image in first.captions if image in extras.instances}
+        if not boxed:
+            raise InputError(f"--instances has no image of {first.file}. Check that they are of the same images.")
+        log.info(f"CHAIR is measured on the {count(len(boxed), 'image')} of --instances.")
+        found |= extras.chair.score(first.captions, references.texts, boxed)
+    for other in evaluations[1:]:
+        if ours.keys() != other.scores.cider.keys():
+            raise InputError(f"{first.file} and {other.file} are not of the same images. Caption one set with both.")
+        leads = [ours[image] - other.scores.cider[image] for image in ours]
+        found["CIDEr_lead"] = sum(leads) / len(leads)
+        found["CIDEr_lead_low"], found["CIDEr_lead_high"] = interval(leads)
+    return found

@@ -1,22 +1,22 @@
-"""Grounding a corpus's terms in a store, pairing its sentences with regions, and caching both."""
+"""Grounding a corpus's terms in a store, and pairing its sentences with regions or concepts."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from safetensors.torch import load, save
 from torch import Tensor
 
-from uncap.cluster.storage import Location
 from uncap.models.config import Config, digest
-from uncap.models.detectors import load_detector
+from uncap.models.detectors import back_end, load_detector
+from uncap.models.detectors.weights import remembered
 from uncap.models.errors import InputError
 from uncap.models.examples import Examples
 from uncap.models.grounding import Grounding
 from uncap.models.methods import Recipe
+from uncap.models.pairing.base import Material
 from uncap.models.ragged import Ragged
+from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.pipelines.corpora import Text
 from uncap.pipelines.progress import count, progress
 from uncap.pipelines.runs import versions
@@ -47,19 +47,40 @@ class Coverage(Config):
     def summary(self) -> str:
         line = (
             f"The images hold {self.found_terms:,} of the corpus's {count(self.terms, 'object term')}: "
-            f"{self.object_coverage:.0%} of all mentions, in {self.covered_sentences:,} of {count(self.sentences, 'sentence')}."
+            f"{self.object_coverage:.0%} of all mentions, in {self.covered_sentences:,} of "
+            f"{count(self.sentences, 'sentence')}."
         )
         return f"{line} Most missed: {', '.join(name for name, _ in self.missing[:10])}." if self.missing else line
 
 
 @dataclass(frozen=True)
 class Grounded:
-    """file: holds the grounding and the examples, for training workers to read."""
+    """A corpus against some images of a store. mentions: sentence -> its terms."""
 
+    store: Store
+    ids: Sequence[str]
+    text: Text
     grounding: Grounding
-    examples: Examples
+    mentions: Ragged
     coverage: Coverage
-    file: Location
+
+    def require_overlap(self) -> None:
+        coverage = self.coverage
+        if coverage.covered_sentences < max(1, coverage.sentences / 20):
+            raise InputError(
+                f"{self.text.source} and {self.store.location} have almost nothing in common. {coverage.summary()}\n"
+                "Use sentences about the kind of thing that the images show, or say what to look for with --terms."
+            )
+        log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
+
+    def examples(self, recipe: Recipe) -> Examples:
+        corpus, partners = self.text.corpus, self.text.partners(self.ids)
+        if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
+            log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
+        material = Material(self.mentions, partners, self.grounding, lambda: self.store.batches(self.ids))
+        mixed = not all(corpus.images)
+        repeats = torch.where(partners >= 0, recipe.corpus.pair_repeats if mixed else 1, 1)
+        return Examples.of(corpus.tokens(), recipe.build_pairing().pair(material), corpus.held_out(), repeats)
 
 
 def _embed(store: Store, phrases: Sequence[str]) -> Tensor:
@@ -73,15 +94,24 @@ def _embed(store: Store, phrases: Sequence[str]) -> Tensor:
     return torch.cat(parts)
 
 
-def ground(store: Store, ids: Sequence[str], text: Text, recipe: Recipe) -> tuple[Grounding, Ragged, Coverage]:
-    """The calibrated terms, each sentence's terms, and the coverage."""
+def _queries(store: Store, terms: Sequence[Term]) -> Tensor:
+    senses = [term.phrase.split(SENSES) for term in terms]
+    # Phrases of like length share a batch, which then has little padding.
+    phrases = sorted({sense for row in senses for sense in row}, key=lambda phrase: (len(phrase), phrase))
+    key = digest(store.detector.checksum, phrases, versions()["uncap"])
+    embedded = dict(zip(phrases, remembered(key, lambda: _embed(store, phrases)), strict=True))
+    summed = torch.stack([torch.stack([embedded[sense] for sense in row]).sum(dim=0) for row in senses])
+    return back_end(store.detector.name).blend(summed)
+
+
+def ground(store: Store, ids: Sequence[str], text: Text, kinds: TermKinds) -> Grounded:
     sample = ids[:: len(ids) // _CALIBRATION_IMAGES + 1]
     if not any(len(row.regions) for row in store.rows(sample)):
         raise InputError(f"{store.location} has no image with anything in it to train on. Extract some into it.")
     log.info(f"Looking for {count(len(text.terms), 'term')} in {count(len(ids), 'image')}.")
-    mentions = recipe.build_pairing().mentions(text.corpus, text.terms)
+    mentions = find_mentions(text.corpus, text.terms, nested=kinds == "phrases")
     sentences = torch.bincount(mentions.values, minlength=len(text.terms))
-    queries = _embed(store, [term.phrase for term in text.terms])
+    queries = _queries(store, text.terms)
     shares = sentences / len(text.corpus)
     grounding = Grounding.calibrate(store.detector.name, text.terms, queries, shares, store.batches(sample))
 
@@ -99,29 +129,4 @@ def ground(store: Store, ids: Sequence[str], text: Text, recipe: Recipe) -> tupl
         found=[row for row in rows if row[2]][:_LISTED],
         missing=[row[:2] for row in rows if not row[2]][:_LISTED],
     )
-    return grounding, mentions, coverage
-
-
-def ground_and_pair(store: Store, ids: Sequence[str], text: Text, recipe: Recipe, cache: Location) -> Grounded:
-    decisive = recipe.model_dump(include={"method", "corpus", "pairing"})
-    hashes = [facts["hash"] for facts in text.inputs().values()]
-    key = digest(store.digest(ids), hashes, decisive, versions()["uncap"])
-    file, notes = cache / f"{key}.safetensors", cache / f"{key}.json"
-    if notes.exists() and file.exists():
-        tensors = load(file.read())
-        grounding = Grounding.from_tensors(store.detector.name, text.terms, tensors)
-        return Grounded(grounding, Examples.from_tensors(tensors), Coverage(**json.loads(notes.read())), file)
-
-    grounding, mentions, coverage = ground(store, ids, text, recipe)
-    if coverage.covered_sentences < max(1, coverage.sentences / 20):
-        raise InputError(
-            f"{text.source} and {store.location} have almost nothing in common. {coverage.summary()}\n"
-            "Use sentences about the kind of thing that the images show, or say what to look for with --terms."
-        )
-    log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
-    pairs = recipe.build_pairing().pair(mentions, grounding, lambda: store.batches(ids))
-    examples = Examples.of(text.corpus.tokens(), pairs, text.corpus.held_out())
-    cache.delete()
-    file.write(save({name: value.contiguous() for name, value in (grounding.tensors() | examples.tensors()).items()}))
-    notes.write(coverage.model_dump_json().encode())
-    return Grounded(grounding, examples, coverage, file)
+    return Grounded(store, ids, text, grounding, mentions, coverage)

@@ -26,6 +26,12 @@ def tally(noun: str, kept: int, skipped: Counter[str]) -> str:
     return f"{line} ({reasons})." if reasons else f"{line}."
 
 
+def measures(epoch: dict[str, float]) -> str:
+    """An epoch's losses and rewards."""
+    names = [name for name in epoch if name not in ("epoch", "step")]
+    return ", ".join(f"{name.replace('held_out_', 'held-out ')} {epoch[name]:.3f}" for name in names)
+
+
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the number done: a bar on a terminal, and a line now and then elsewhere."""

@@ -18,7 +18,7 @@ from uncap.models.methods import Recipe, make_recipe
 from uncap.models.versions import StoredFormat
 
 FORMAT = StoredFormat("run folder", 1)
-CONFIG, METRICS, REPORT = "config.yaml", "metrics.jsonl", "report.html"
+CONFIG, METRICS, REPORT, TERMS = "config.yaml", "metrics.jsonl", "report.html", "terms.tsv"
 
 
 def versions() -> dict[str, str]:
@@ -47,10 +47,6 @@ class Run:
     @property
     def model(self) -> Location:
         return self.location / "model"
-
-    @property
-    def cache(self) -> Location:
-        return self.location / "cache"
 
     @property
     def checkpoints(self) -> Location:
@@ -95,7 +91,7 @@ class Run:
             (self.location / stale).delete()
         document = FORMAT.header | {
             "key": key,
-            "settings": recipe.model_dump(),
+            "settings": recipe.model_dump(mode="json"),
             "inputs": inputs,
             "versions": versions(),
         }

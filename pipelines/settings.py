@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import yaml
+from pydantic import Field
 
 from uncap.cluster.storage import Location
 from uncap.models.config import Config, configure, flatten, keys_of, refuse_unknown
@@ -18,25 +19,48 @@ from uncap.pipelines.runs import FORMAT as RUN_FORMAT
 TRAINING_SECTIONS = tuple(Recipe.model_fields)
 
 
+class SweepConfig(Config):
+    sampler: Literal["tpe", "random"] = "tpe"
+    """How Optuna chooses the next trial."""
+    from_default: bool = True
+    """Whether the first trial takes the method's own settings."""
+    early_stopping: bool = True
+    """Whether ASHA stops the worse trials after a quarter and after half of their training."""
+    held_out: float = Field(0.15, gt=0, le=0.5)
+    """The share of the images, 500 at most, and of the sentences, 20,000 at most, that trials are judged on."""
+    cpus: int = Field(1, ge=1)
+    """CPUs for each trial that has one worker."""
+    gpus: float = Field(0.25, ge=0, le=1)
+    """Its share of a GPU, where there are GPUs."""
+
+
 class _Inputs(Config):
     detector: DetectorConfig = DetectorConfig()
     limits: Limits = Limits()
+    sweep: SweepConfig = SweepConfig()
 
 
 @dataclass(frozen=True)
 class Settings:
     detector: DetectorConfig
     limits: Limits
+    sweep: SweepConfig
     recipe: Recipe
+    given: frozenset[str]
+    """The settings that the user named."""
+
+
+def parse_yaml(file: Location) -> Any:
+    try:
+        return yaml.safe_load(read_text(file, Limits())) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{file} is not valid YAML ({cause}). Mend it there.") from None
 
 
 def read_yaml(file: Location) -> dict[str, Any]:
     """A file of settings, or the settings in a run's config.yaml."""
-    try:
-        document = yaml.safe_load(read_text(file, Limits())) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"{file} is not valid YAML ({cause}). Mend it there.") from None
+    document = parse_yaml(file)
     if RUN_FORMAT.describes(document):
         RUN_FORMAT.check(document, file)
         document = document.get("settings")
@@ -84,4 +108,4 @@ def gather(
     inputs = configure(_Inputs, of_inputs)
     back_end(inputs.detector.name)
     recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
-    return Settings(inputs.detector, inputs.limits, recipe)
+    return Settings(inputs.detector, inputs.limits, inputs.sweep, recipe, frozenset(values))

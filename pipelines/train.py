@@ -5,12 +5,13 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from safetensors.torch import load
+from safetensors.torch import load, save
+from torch import Tensor
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers, nodes_of, training_workers
@@ -18,13 +19,16 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.examples import Examples
 from uncap.models.methods import Recipe
-from uncap.models.training import Training, read_checkpoint
+from uncap.models.retrieval import Consensus
+from uncap.models.scenes import Inventory
+from uncap.models.training import read_checkpoint
 from uncap.pipelines.bundles import write_bundle
 from uncap.pipelines.corpora import Text
-from uncap.pipelines.ground import Grounded, ground_and_pair
+from uncap.pipelines.formats.terms import write_terms
+from uncap.pipelines.ground import Grounded, ground
 from uncap.pipelines.pages.report import report
-from uncap.pipelines.progress import count, progress
-from uncap.pipelines.runs import REPORT, Run, run_key
+from uncap.pipelines.progress import count, measures, progress
+from uncap.pipelines.runs import REPORT, TERMS, Run, run_key
 from uncap.pipelines.store import Store
 
 log = logging.getLogger(__name__)
@@ -41,8 +45,11 @@ class TrainingJob:
     run: Run
     key: str
     recipe: Recipe
-    examples: Location
-    vocabulary: int
+    inventory: Inventory
+
+    @property
+    def examples(self) -> Location:
+        return self.run.checkpoints / f"{self.key}.examples.safetensors"
 
     @property
     def checkpoint(self) -> Location:
@@ -54,9 +61,7 @@ class TrainingJob:
 
     def __call__(self, device: torch.device) -> None:
         examples = Examples.from_tensors(load(self.examples.read()))
-        captioner = self.recipe.build_captioner(examples.pairs.bank.features.shape[1], self.vocabulary)
-        captioner.adapt(examples.pairs.bank)
-        training = Training(captioner, examples, self.recipe.training, self.recipe.seed, device)
+        training = self.recipe.begin_training(self.inventory, examples, device)
         if self.checkpoint.exists():
             training.restore(self.checkpoint.read())
         first, told = training.step, 0.0
@@ -90,8 +95,7 @@ def _watching(job: TrainingJob, total_steps: int) -> Iterator[None]:
                     if status["first"]:
                         log.info(f"Resuming from step {status['first']:,}.")
                 for row in status["history"][epochs:]:
-                    held_out = f", held-out loss {row['held_out_loss']:.3f}" if "held_out_loss" in row else ""
-                    log.info(f"Epoch {row['epoch']} of {job.recipe.training.epochs}: loss {row['loss']:.3f}{held_out}.")
+                    log.info(f"Epoch {row['epoch']} of {job.recipe.training.all_epochs}: {measures(row)}.")
                 epochs = len(status["history"])
                 advance(status["step"])
 
@@ -122,46 +126,60 @@ def train(
         log.info(f"{run.location} is trained already.")
         return
     planned = plan_workers(cluster, workers)
+    grounded = ground(store, ids, text, recipe.build_pairing().term_kinds)
+    grounded.require_overlap()
     run.begin(recipe, inputs)
-    grounded = ground_and_pair(store, ids, text, recipe, run.cache)
-    job = TrainingJob(run, key, recipe, grounded.file, len(text.corpus.vocabulary))
+    write_terms(text.terms, run.location / TERMS)
+    job = TrainingJob(run, key, recipe, inventory_of(grounded))
+    if not job.examples.exists():
+        job.examples.write(
+            save({name: part.contiguous() for name, part in grounded.examples(recipe).tensors().items()})
+        )
+    examples = Examples.from_tensors(load(job.examples.read()))
 
     from uncap.cluster.trainers import run_on_trainers
 
-    sentences = len(grounded.examples.training)
-    log.info(f"Training {recipe.method} on {count(sentences, 'sentence')}, on {planned}.")
+    sentences = len(examples.training)
+    log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
     run.checkpoints.delete_drafts()
-    with _watching(job, recipe.training.epochs * recipe.training.steps_per_epoch(sentences)):
+    with _watching(job, recipe.training.all_epochs * recipe.training.steps_per_epoch(sentences)):
         run_on_trainers(job, cluster, planned, run.checkpoints, f"ray-{key}")
-    finish(job, store, ids, text, grounded)
+
+    weights, history = read_checkpoint(job.checkpoint.read())
+    bundle = assemble(recipe, grounded, examples, weights, {"run": key, "last_epoch": history[-1]})
+    run.write_history(history)
+    (run.location / REPORT).write(report(run.location.name, bundle, history, grounded, examples))
+    write_bundle(bundle, run.model)  # Last, because it marks the run finished.
+    job.examples.delete()
     log.info(f"The model is in {run.model}, and {run.location / REPORT} shows what it learned.")
 
 
-def finish(job: TrainingJob, store: Store, ids: Sequence[str], text: Text, grounded: Grounded) -> None:
-    """Turns the last checkpoint into the run's report and bundle. The bundle comes last: it marks the run finished."""
-    weights, history = read_checkpoint(job.checkpoint.read())
-    features = grounded.examples.pairs.bank.features.shape[1]
-    captioner = job.recipe.build_captioner(features, job.vocabulary)
+def inventory_of(grounded: Grounded) -> Inventory:
+    features = next(grounded.store.rows(grounded.ids)).regions.features.shape[1]
+    return Inventory.of(features, grounded.text.corpus.vocabulary, grounded.text.terms)
+
+
+def assemble(
+    recipe: Recipe, grounded: Grounded, examples: Examples, weights: dict[str, Tensor], facts: dict[str, Any]
+) -> Bundle:
+    corpus, inventory = grounded.text.corpus, inventory_of(grounded)
+    captioner = recipe.build_captioner(inventory)
     captioner.load_state_dict(weights)
-    facts: dict[str, Any] = {
-        "run": job.key,
-        "sentences_file": text.source.name,
-        "trained_sentences": len(grounded.examples.training),
-        "coverage": grounded.coverage.model_dump(),
-        "last_epoch": history[-1],
-    }
-    bundle = Bundle(
-        recipe=job.recipe,
-        detector=store.detector,
-        features=features,
-        vocabulary=text.corpus.vocabulary,
-        unfinished=text.corpus.unfinished(),
-        spelling=text.corpus.spelling(),
+    return Bundle(
+        recipe=recipe,
+        detector=grounded.store.detector,
+        features=inventory.features,
+        vocabulary=corpus.vocabulary,
+        unfinished=corpus.unfinished(),
+        spelling=corpus.spelling(),
         grounding=grounded.grounding,
+        consensus=Consensus.of(examples.tokens, grounded.mentions, grounded.grounding, recipe.reranking.sentences),
         captioner=captioner.eval(),
-        facts=facts,
+        facts=facts
+        | {
+            "sentences_file": grounded.text.source.name,
+            "trained_sentences": len(examples.training.unique()),
+            "pairs": int((grounded.text.partners(grounded.ids) >= 0).sum()),
+            "coverage": grounded.coverage.model_dump(),
+        },
     )
-    job.run.write_history(history)
-    page = report(job.run.location.name, bundle, history, grounded, text.corpus, store, ids)
-    (job.run.location / REPORT).write(page)
-    write_bundle(bundle, job.run.model)

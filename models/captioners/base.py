@@ -1,10 +1,13 @@
-"""What the training loop and the beam search ask of a captioner."""
+"""What the training loop and the beam search ask of a captioner, and the inputs that all captioners read alike."""
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 
 from uncap.models.regions import Regions
+from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+from uncap.models.text.vocabulary import PAD
 
 
 class Decoding(ABC):
@@ -20,13 +23,43 @@ class Decoding(ABC):
 
 
 class Captioner(nn.Module, ABC):
-    @abstractmethod
+    feature_mean: Tensor
+    feature_deviation: Tensor
+    term_words: Tensor
+    term_kinds: Tensor
+
+    def __init__(self, inventory: Inventory, width: int) -> None:
+        super().__init__()
+        self.register_buffer("feature_mean", torch.zeros(inventory.features))
+        self.register_buffer("feature_deviation", torch.ones(()))
+        self.register_buffer("term_words", inventory.term_words, persistent=False)
+        self.register_buffer("term_kinds", inventory.term_kinds, persistent=False)
+        self.embedding = nn.Embedding(inventory.vocabulary, width)
+
     def adapt(self, bank: Regions) -> None:
-        """Takes from the training regions whatever is measured and not learned. Called once, before training."""
+        """Detectors' features differ in scale by orders of magnitude; one learning rate has to serve them all."""
+        if len(bank):
+            features = bank.features[:: len(bank) // 20_000 + 1].double()
+            self.feature_mean.copy_(features.mean(dim=0))
+            self.feature_deviation.copy_(features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3))
+
+    def standard_features(self, regions: Regions) -> Tensor:
+        return (regions.features - self.feature_mean) / self.feature_deviation
+
+    def embed_concepts(self, concepts: Tensor) -> Tensor:
+        """(batch, m) terms -> (batch, m, width): the mean of each term's word embeddings, and zeros for padding."""
+        words = self.term_words[concepts]
+        counted = (words != PAD) & (concepts != NO_CONCEPT)[..., None]
+        return (self.embedding(words) * counted[..., None]).sum(dim=2) / counted.sum(dim=2, keepdim=True).clamp(min=1)
 
     @abstractmethod
-    def forward(self, regions: Regions, tokens: Tensor, wanted: Tensor) -> Tensor:
+    def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
         """(batch, length) tokens and a mask of that shape -> the next token's logits, (wanted, vocabulary)."""
 
     @abstractmethod
-    def begin(self, regions: Regions, beams: int, max_length: int) -> Decoding: ...
+    def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding: ...
+
+
+def never_empty(present: Tensor) -> Tensor:
+    """A (batch, n) attention mask in which an empty row attends to its first slot, and not to nothing, which is NaN."""
+    return torch.cat([present[:, :1] | ~present.any(dim=1, keepdim=True), present[:, 1:]], dim=1)

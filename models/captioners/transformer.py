@@ -1,16 +1,19 @@
 """The transformer captioner (OC, equation 3): an encoder over unordered regions, and a causal decoder."""
 
 import math
-from typing import Self
+from typing import Self, cast
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uncap.models.captioners.base import Captioner, Decoding
+from uncap.models.captioners.attention import Attention
+from uncap.models.captioners.base import Captioner, Decoding, never_empty
 from uncap.models.config import Config
-from uncap.models.regions import Regions
+from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+
+_RANKS = 32
 
 
 class TransformerConfig(Config):
@@ -26,7 +29,7 @@ class TransformerConfig(Config):
     """Layers over the words."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Dropout on the embeddings and on each sublayer's output."""
-    feature_noise: float = Field(0.0, ge=0)
+    feature_noise: float = Field(0.5, ge=0)
     """Noise added to the regions' features in training, in standard deviations."""
 
     @model_validator(mode="after")
@@ -34,28 +37,6 @@ class TransformerConfig(Config):
         if self.width % self.heads:
             raise ValueError(f"{self.heads} heads do not divide a width of {self.width}")
         return self
-
-
-class Attention(nn.Module):
-    """Multi-head attention, with keys and values made apart from their use so that they can be cached."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
-
-    def remember(self, states: Tensor) -> Tensor:
-        """(batch, n, width) -> keys and values, (2, batch, heads, n, width / heads)."""
-        return self.key_value(states).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
-
-    def forward(self, states: Tensor, memory: Tensor, present: Tensor | None = None, causal: bool = False) -> Tensor:
-        """(batch, m, width) attends to what `remember` gave, with its (batch, n) mask."""
-        queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-        mask = None if present is None else present[:, None, None, :]
-        mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
-        return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class EncoderLayer(nn.Module):
@@ -110,44 +91,33 @@ def _feed_forward(config: TransformerConfig) -> nn.Sequential:
 
 
 class Transformer(Captioner):
-    feature_mean: Tensor
-    feature_deviation: Tensor
-
-    def __init__(self, config: TransformerConfig, features: int, vocabulary: int) -> None:
-        super().__init__()
+    def __init__(self, config: TransformerConfig, inventory: Inventory) -> None:
+        super().__init__(inventory, config.width)
         self.config = config
-        self.register_buffer("feature_mean", torch.zeros(features))
-        self.register_buffer("feature_deviation", torch.ones(()))
-        self.project = nn.Linear(features + 5, config.width)
+        self.project = nn.Linear(inventory.features + 5, config.width)
+        self.ranks = nn.Parameter(torch.zeros(_RANKS, config.width))
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.encoder_norm = nn.LayerNorm(config.width)
-        self.embedding = nn.Embedding(vocabulary, config.width)
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.decoder_norm = nn.LayerNorm(config.width)
-        self.word_bias = nn.Parameter(torch.zeros(vocabulary))
+        self.word_bias = nn.Parameter(torch.zeros(inventory.vocabulary))
         self.dropout = nn.Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
-    def adapt(self, bank: Regions) -> None:
-        """Detectors' features differ in scale by orders of magnitude; one learning rate has to serve them all."""
-        features = bank.features[:: len(bank) // 20_000 + 1].double()
-        self.feature_mean.copy_(features.mean(dim=0))
-        self.feature_deviation.copy_(features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3))
-
-    def encode(self, regions: Regions) -> tuple[list[Tensor], Tensor]:
-        """Each decoder layer's keys and values for the regions, and their mask. Regions have no positions."""
-        features = (regions.features - self.feature_mean) / self.feature_deviation
+    def encode(self, scenes: Scenes) -> tuple[list[Tensor], Tensor]:
+        """Each decoder layer's keys and values, and their mask. Regions have no positions; concepts have ranks."""
+        regions, features = scenes.regions, self.standard_features(scenes.regions)
         if self.training and self.config.feature_noise:
             features = features + self.config.feature_noise * torch.randn_like(features)
         inputs = torch.cat([features, regions.geometry()], dim=-1) * regions.present[..., None]
-        states = self.dropout(self.project(inputs))
-        # An image without regions attends to one slot of zeros, and not to nothing, which is NaN.
-        present = regions.present.clone()
-        present[:, 0] |= ~present.any(dim=1)
+        ranks = torch.arange(scenes.concepts.shape[1], device=inputs.device).clamp(max=_RANKS - 1)
+        concepts = self.embed_concepts(scenes.concepts) * self.config.width**0.5 + self.ranks[ranks]
+        states = self.dropout(torch.cat([self.project(inputs), concepts], dim=1))
+        present = never_empty(torch.cat([regions.present, scenes.concepts != NO_CONCEPT], dim=1))
         for layer in self.encoder:
             states = layer(states, present)
         states = self.encoder_norm(states)
-        return [layer.get_submodule("to_regions").remember(states) for layer in self.decoder], present
+        return [cast(DecoderLayer, layer).to_regions.remember(states) for layer in self.decoder], present
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         width = self.config.width
@@ -158,21 +128,21 @@ class Transformer(Captioner):
     def predict(self, states: Tensor) -> Tensor:
         return functional.linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
 
-    def forward(self, regions: Regions, tokens: Tensor, wanted: Tensor) -> Tensor:
-        memories, present = self.encode(regions)
+    def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
+        memories, present = self.encode(scenes)
         states = self.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
         for layer, memory in zip(self.decoder, memories, strict=True):
             states = layer(states, memory, present)
         return self.predict(states[wanted])
 
-    def begin(self, regions: Regions, beams: int, max_length: int) -> Decoding:
-        return _CachedDecoding(self, regions, beams, max_length)
+    def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
+        return _CachedDecoding(self, scenes, beams, max_length)
 
 
 class _CachedDecoding(Decoding):
-    def __init__(self, captioner: Transformer, regions: Regions, beams: int, max_length: int) -> None:
+    def __init__(self, captioner: Transformer, scenes: Scenes, beams: int, max_length: int) -> None:
         self.captioner = captioner
-        self.memories, self.present = captioner.encode(regions)
+        self.memories, self.present = captioner.encode(scenes)
         _, images, heads, _, size = self.memories[0].shape
         self.cache = self.memories[0].new_empty(len(self.memories), 2, images * beams, heads, max_length, size)
         self.length = 0

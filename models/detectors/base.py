@@ -152,6 +152,11 @@ class Detector(ABC):
         """English phrases -> (phrases, k) queries; all zeros for a phrase that the detector cannot find."""
 
     @staticmethod
+    def blend(summed: Tensor) -> Tensor:
+        """Sums of the queries for several senses of a word -> one query for each word."""
+        return summed.clamp(max=1)
+
+    @staticmethod
     @abstractmethod
     def logits(regions: Regions, queries: Tensor) -> Tensor:
         """(..., n) regions and (terms, k) queries -> (..., n, terms). Needs no weights."""

@@ -62,11 +62,15 @@ _OTHER_NAMES = {
 }
 
 
+def other_names(name: str) -> list[str]:
+    return _OTHER_NAMES[name].split(", ") if name in _OTHER_NAMES else []
+
+
 def class_queries(phrases: Sequence[str], classes: Sequence[str]) -> Tensor:
     """(phrases, classes): 1 where the phrase, or failing that its last word, names the class."""
     named: dict[str, set[int]] = {}
     for index, name in enumerate(name.lower() for name in classes):
-        for other in (name, *_OTHER_NAMES.get(name, "").split(", ")):
+        for other in (name, *other_names(name)):
             named.setdefault(other, set()).add(index)
     named.pop("", None)
     queries = torch.zeros(len(phrases), len(classes))

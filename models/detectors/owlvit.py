@@ -4,22 +4,18 @@ A region's logit for a term is (e · q + shift) × scale. Its features are e, th
 its cues are shift and scale; q is the normalised text embedding of "a photo of a TERM".
 """
 
-import contextlib
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.config import digest
 from uncap.models.detectors.base import Detector, DetectorIdentity, standardise
-from uncap.models.detectors.weights import cache_folder, quiet_loading
+from uncap.models.detectors.weights import quiet_loading, remembered
 from uncap.models.regions import Regions, corners
 
 _MEAN, _DEVIATION = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -87,16 +83,7 @@ class OwlVit(Detector):
     def _generic_queries(self) -> Tensor:
         """Cached on disk, because the text tower would add seconds to every start."""
         terms = generic_terms()
-        path = cache_folder() / f"queries-{digest(self.identity.checksum, terms)}.safetensors"
-        with contextlib.suppress(OSError, SafetensorError):
-            return load_file(path)["queries"].to(self.device)
-        queries = self.embed(terms)
-        with contextlib.suppress(OSError, SafetensorError):  # A read-only home only costs time.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}")
-            save_file({"queries": queries}, partial)
-            partial.replace(path)
-        return queries.to(self.device)
+        return remembered(digest(self.identity.checksum, terms), lambda: self.embed(terms)).to(self.device)
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -116,6 +103,10 @@ class OwlVit(Detector):
             pooled = model.text_model(**tokens.to(self.device)).pooler_output
             queries.append(functional.normalize(model.text_projection(pooled), dim=-1).cpu())
         return torch.cat(queries)
+
+    @staticmethod
+    def blend(summed: Tensor) -> Tensor:
+        return functional.normalize(summed, dim=-1)
 
     @staticmethod
     def logits(regions: Regions, queries: Tensor) -> Tensor:

@@ -3,9 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from uncap.models.errors import InputError
 
@@ -13,6 +17,20 @@ from uncap.models.errors import InputError
 def cache_folder() -> Path:
     """Where uncap keeps working files that belong to no run."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uncap"
+
+
+def remembered(key: str, make: Callable[[], Tensor]) -> Tensor:
+    """Queries that take seconds to make, kept in the cache folder."""
+    path = cache_folder() / f"queries-{key}.safetensors"
+    with suppress(OSError, SafetensorError):
+        return load_file(path)["queries"]
+    queries = make()
+    with suppress(OSError, SafetensorError):  # A read-only home only costs time.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        save_file({"queries": queries}, partial)
+        partial.replace(path)
+    return queries
 
 
 def cached(name: str, files: tuple[str, ...], revision: str | None = None) -> Path | None:
@@ -40,7 +58,7 @@ def fetch(
         folder = _from_hub(weights, files, revision)
         revision = folder.name
     if missing := [file for file in files if not (folder / file).is_file()]:
-        raise InputError(f"{weights} lacks {', '.join(missing)}. Name a whole copy of the detector's files.")
+        raise InputError(f"{weights} lacks {', '.join(missing)}. Name a whole copy of the model's files.")
     if model_type and (held := json.loads((folder / "config.json").read_text()).get("model_type")) != model_type:
         raise InputError(f"{weights} holds a {held} model, not {model_type}. Choose --detector to match.")
     return folder, revision
@@ -56,7 +74,7 @@ def _from_hub(name: str, files: tuple[str, ...], revision: str | None) -> Path:
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
-            f"the detector weights {name} are not a folder here and could not be downloaded ({cause}). "
+            f"the weights {name} are not a folder here and could not be downloaded ({cause}). "
             "Check the name and the connection, or name a local copy of the weights."
         ) from error
 

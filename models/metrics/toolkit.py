@@ -41,13 +41,14 @@ def java_version() -> str | None:
     return lines[0] if done.returncode == 0 and lines else None
 
 
-def tokenise(texts: Sequence[str]) -> list[str]:
-    """The toolkit's tokens, or without Java our own, which are nearly the same.
+def tokenise(texts: Sequence[str], language: str = "en") -> list[str]:
+    """The toolkit's tokens, or without Java our own, which are nearly the same. It knows English only, so other
+    languages get ours too: French is cut at its elisions, and Chinese into characters.
 
     The toolkit's wrapper writes a file into its own folder, so its jar is fed through a pipe instead.
     """
     texts = [_BREAKS.sub(" ", text) for text in texts]
-    if not java_version():
+    if language != "en" or not java_version():
         return [" ".join(split(text)) for text in texts]
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     command = [
@@ -77,9 +78,11 @@ class _Meteor(meteor.Meteor):
 
 
 @contextlib.contextmanager
-def _meteor() -> Iterator[_Meteor]:
+def _meteor(language: str) -> Iterator[_Meteor]:
     jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
-    command = [*_JAVA, "-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
+    # The toolkit ships METEOR's tables for English alone. Other languages are matched word for word.
+    matching = ["-l", "en", "-norm"] if language == "en" else ["-l", "other"]
+    command = [*_JAVA, "-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", *matching]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             yield _Meteor(process)
@@ -89,10 +92,12 @@ def _meteor() -> Iterator[_Meteor]:
             process.kill()
 
 
-def score(captions: Mapping[str, str], references: Mapping[str, Sequence[str]], with_meteor: bool = True) -> Scores:
+def score(
+    captions: Mapping[str, str], references: Mapping[str, Sequence[str]], language: str = "en", with_meteor: bool = True
+) -> Scores:
     """Every caption's image must have references. METEOR is left out without Java."""
     images = list(captions)
-    tokens = iter(tokenise([text for image in images for text in (captions[image], *references[image])]))
+    tokens = iter(tokenise([text for image in images for text in (captions[image], *references[image])], language))
     ours, theirs = {}, {}
     for image in images:
         ours[image] = [next(tokens)]
@@ -101,7 +106,7 @@ def score(captions: Mapping[str, str], references: Mapping[str, Sequence[str]], 
     bleu, _ = Bleu(4).compute_score(theirs, ours, verbose=0)
     overall = {f"Bleu_{order}": value for order, value in enumerate(bleu, 1)}
     if with_meteor and java_version():
-        with _meteor() as scorer:
+        with _meteor(language) as scorer:
             overall["METEOR"], _ = scorer.compute_score(theirs, ours)
     overall["ROUGE_L"], _ = Rouge().compute_score(theirs, ours)
     overall["CIDEr"], each = Cider().compute_score(theirs, ours)

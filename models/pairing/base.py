@@ -2,20 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import Field
+from torch import Tensor
 
 from uncap.models.config import Config
 from uncap.models.grounding import Grounding
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
-from uncap.models.text.corpus import Corpus
-from uncap.models.text.terms import Term
+from uncap.models.scenes import Scenes
+from uncap.models.text.terms import TermKinds
 
 Scan = Callable[[], Iterable[Regions]]
 """Goes through the store, a batch of images at a time, in the same order on every call."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """What pairs are made from.
+
+    mentions: sentence -> the terms that it names.
+    partners: (sentences,), the place in the store of the image that a file of pairs gave it; otherwise -1.
+    """
+
+    mentions: Ragged
+    partners: Tensor
+    grounding: Grounding
+    scan: Scan
 
 
 class PairingConfig(Config):
@@ -27,21 +43,16 @@ C = TypeVar("C", bound=PairingConfig)
 
 
 class Pairing(ABC, Generic[C]):
+    term_kinds: ClassVar[TermKinds]
+    pairs_file: ClassVar[Literal["refused", "optional", "required"]] = "refused"
+
     def __init__(self, config: C) -> None:
         self.config = config
 
     @abstractmethod
-    def terms(self, corpus: Corpus) -> list[Term]:
-        """The terms to look for, where the user has listed none."""
+    def pair(self, material: Material) -> Pairs:
+        """What stands for each sentence in training."""
 
     @abstractmethod
-    def mentions(self, corpus: Corpus, terms: list[Term]) -> Ragged:
-        """Sentence -> the terms that it names."""
-
-    @abstractmethod
-    def pair(self, mentions: Ragged, grounding: Grounding, scan: Scan) -> Pairs:
-        """The regions that stand for each sentence in training."""
-
-    @abstractmethod
-    def show(self, regions: Regions, grounding: Grounding) -> Regions:
-        """The regions of a batch of images that the captioner is given, most telling first."""
+    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
+        """What the captioner is given of a batch of images."""

@@ -6,12 +6,11 @@ from torch import Tensor
 
 from uncap.models.detectors import back_end
 from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Pairing, PairingConfig, Scan
+from uncap.models.pairing.base import Material, Pairing, PairingConfig, Scan
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
-from uncap.models.text.corpus import Corpus
-from uncap.models.text.terms import Term, find_mentions, object_terms
+from uncap.models.scenes import Scenes
 
 
 class ObjectCentricConfig(PairingConfig):
@@ -24,13 +23,10 @@ class ObjectCentricConfig(PairingConfig):
 
 
 class ObjectCentric(Pairing[ObjectCentricConfig]):
-    def terms(self, corpus: Corpus) -> list[Term]:
-        return object_terms(corpus, self.config.max_terms)
+    term_kinds = "objects"
 
-    def mentions(self, corpus: Corpus, terms: list[Term]) -> Ragged:
-        return find_mentions(corpus, terms)
-
-    def pair(self, mentions: Ragged, grounding: Grounding, scan: Scan) -> Pairs:
+    def pair(self, material: Material) -> Pairs:
+        mentions, grounding, scan = material.mentions, material.grounding, material.scan
         images, slots, held = self._sample(grounding, scan)
         places, members = torch.stack([images[held], slots[held]], dim=1).unique(dim=0, return_inverse=True)
         pools = Ragged.with_lengths(members, held.sum(dim=1))
@@ -43,6 +39,7 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
             bank=Regions.concatenate(bank),
             origin=places[:, 0],
             groups=Ragged(torch.arange(len(places)), torch.arange(len(places) + 1)),
+            concepts=Ragged.empty(len(places)),
             pools=pools,
             needs=mentions.keep(held.any(dim=1)[mentions.values]),
         )
@@ -64,13 +61,10 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
             first += len(batch)
         return images, slots, tickets >= 0
 
-    def show(self, regions: Regions, grounding: Grounding) -> Regions:
+    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
         """Training shows about three regions a sentence, so a captioner does best with as few of an image."""
         logits, slots = grounding.best(regions)
         floor = grounding.thresholds if self.config.shown is None else back_end(grounding.detector).found_logit
         merit = grounding.standardise(logits) + self.config.frequency_weight * grounding.shares.log()
         merit = merit.masked_fill((logits < floor) | ~grounding.objects, -torch.inf)
-        by_region = merit.new_full(regions.present.shape, -torch.inf).scatter_reduce(1, slots, merit, "amax")
-        ranked = by_region.sort(dim=1, descending=True, stable=True)
-        count = self.config.shown
-        return regions.gather(ranked.indices[:, :count]).keep(ranked.values[:, :count] > -torch.inf)
+        return Scenes.of(regions.best(slots, merit, self.config.shown))

@@ -1,4 +1,4 @@
-"""Training pairs: for each sentence, the regions that may stand for it."""
+"""Training pairs: for each sentence, the regions and concepts that may stand for it."""
 
 from __future__ import annotations
 
@@ -9,27 +9,30 @@ from torch import Tensor
 
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
+from uncap.models.scenes import NO_CONCEPT, Scenes
 
-_LEVELS = ("groups", "pools", "needs")
+_LEVELS = ("groups", "concepts", "pools", "needs")
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """A sentence needs some pools, and each time it is used, one group of regions is drawn from each.
+    """A sentence needs some pools, and each time it is used, one group is drawn from each.
 
     In object mining a pool is a term and a group is one region. Where a sentence is paired with whole images,
     it has one pool, whose groups are those images.
 
-    bank:   (regions,), every region that training can draw.
-    origin: (regions,), the place in the store of each region's image.
-    groups: group -> regions of the bank.
-    pools:  pool -> groups.
-    needs:  sentence -> pools, none of them empty. A sentence that needs none is not trained on.
+    bank:     (regions,), every region that training can draw.
+    origin:   (regions,), the place in the store of each region's image.
+    groups:   group -> regions of the bank.
+    concepts: group -> terms.
+    pools:    pool -> groups.
+    needs:    sentence -> pools, none of them empty. A sentence that needs none is not trained on.
     """
 
     bank: Regions
     origin: Tensor
     groups: Ragged
+    concepts: Ragged
     pools: Ragged
     needs: Ragged
 
@@ -45,14 +48,14 @@ class Pairs:
         return tensors
 
     def draw(self, sentences: Tensor, generator: torch.Generator) -> Ragged:
-        """The bank regions that stand for each of the sentences this time."""
+        """The groups that stand for each of the sentences this time."""
         needs = self.needs.take(sentences)
         starts = self.pools.offsets[needs.values]
         sizes = self.pools.offsets[needs.values + 1] - starts
         picks = torch.randint(2**62, sizes.shape, generator=generator) % sizes
-        groups = self.groups.take(self.pools.values[starts + picks])
-        return Ragged(groups.values, groups.offsets[needs.offsets])
+        return Ragged(self.pools.values[starts + picks], needs.offsets)
 
-    def regions(self, drawn: Ragged) -> Regions:
-        slots, present = drawn.padded()
-        return self.bank[slots].keep(present)
+    def scenes(self, drawn: Ragged) -> Scenes:
+        slots, present = drawn.through(self.groups).padded()
+        regions = self.bank[slots].keep(present) if len(self.bank) else Regions.stack([self.bank] * len(drawn))
+        return Scenes(regions, drawn.through(self.concepts).padded(NO_CONCEPT)[0])

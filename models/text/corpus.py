@@ -3,7 +3,7 @@
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Self
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from uncap.models.config import Config, digest
 from uncap.models.ragged import Ragged
+from uncap.models.text.blocking import BlockList
 from uncap.models.text.cleaning import clean
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import Vocabulary
@@ -21,6 +22,12 @@ from uncap.models.text.words import is_unspaced, split
 
 
 class CorpusConfig(Config):
+    language: str = Field("en", pattern=r"^[a-z]{2,3}$")
+    """The sentences' language, as an ISO 639 code."""
+    encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """The hub name or folder of the model that finds the English for words that no dictionary has; "" for none."""
+    pair_repeats: int = Field(3, ge=1)
+    """How often each of --pairs is trained on for one use of each of --sentences."""
     min_words: int = Field(3, ge=1)
     """Shorter sentences are skipped."""
     max_words: int = Field(30, ge=1, le=500)
@@ -44,29 +51,53 @@ class CorpusConfig(Config):
 
 
 class Corpus:
-    """Sentences in sorted order, so that nothing of a file's order, such as its images, reaches training."""
+    """Sentences in sorted order, so that nothing of a file's order, such as its images, reaches training.
 
-    def __init__(self, texts: Iterable[str], config: CorpusConfig) -> None:
+    images: for each sentence, the image that a file of pairs gave it; empty for all others.
+    """
+
+    def __init__(
+        self,
+        texts: Iterable[str],
+        config: CorpusConfig,
+        pairs: Iterable[tuple[str, str]] = (),
+        blocked: Iterable[str] = (),
+    ) -> None:
+        """`pairs` are texts with their images. A sentence that holds a `blocked` word or phrase is skipped."""
         self.config = config
         self.sentences: list[str] = []
         self.words: list[tuple[str, ...]] = []
+        self.images: list[str] = []
         self.skipped: Counter[str] = Counter()
-        ordered = sorted(sentence for text in texts for sentence in clean(text, config.split_paragraphs) or [""])
-        max_repeats = min(config.max_repeats, max(1, len(ordered) // 200))
+        ordered = sorted(
+            (sentence, image)
+            for text, image in chain(((text, "") for text in texts), pairs)
+            for sentence in clean(text, config.split_paragraphs) or [""]
+        )
+        max_repeats, block_list = min(config.max_repeats, max(1, len(ordered) // 200)), BlockList(blocked)
         copies: Counter[tuple[str, ...]] = Counter()
-        for sentence in ordered:
+        for sentence, image in ordered:
             words = tuple(map(sys.intern, split(sentence)))
             length = len(words) if sentence.isascii() else len(words) - sum(map(is_unspaced, words)) // 2
-            copies[words] += 1
+            copies[words] += not image
             if length < config.min_words:
                 self.skipped[f"under {config.min_words} words (corpus.min_words)"] += 1
             elif length > config.max_words:
                 self.skipped[f"over {config.max_words} words (corpus.max_words)"] += 1
-            elif copies[words] > max_repeats:
+            elif block_list.hits(words):
+                self.skipped["with a blocked word (--block)"] += 1
+            elif copies[words] > max_repeats and not image:
                 self.skipped["repeated too often (corpus.max_repeats)"] += 1
             else:
                 self.sentences.append(sentence)
                 self.words.append(words)
+                self.images.append(image)
+
+    def take(self, numbers: Sequence[int]) -> "Corpus":
+        part = Corpus((), self.config)
+        part.sentences, part.words = [self.sentences[n] for n in numbers], [self.words[n] for n in numbers]
+        part.images = [self.images[n] for n in numbers]
+        return part
 
     def __len__(self) -> int:
         return len(self.sentences)
@@ -85,7 +116,7 @@ class Corpus:
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.sentences)
+        return digest(self.sentences, self.images)
 
     def spelling(self) -> Spelling:
         return Spelling.learn(self.sentences, set(self.vocabulary.words))

@@ -70,6 +70,13 @@ def _lemmas(word: str) -> dict[str, tuple[str, ...]]:
     return {"NOUN": (word[:-1] if plural else word,)}
 
 
+@lru_cache(maxsize=200_000)
+def is_known(word: str) -> bool:
+    import lemminflect
+
+    return word in FUNCTION_WORDS or word in NUMBERS or bool(lemminflect.getAllLemmas(word))
+
+
 def singular(word: str) -> str:
     if word in FUNCTION_WORDS:
         return word
@@ -135,10 +142,25 @@ def word_kinds(sentences: Sequence[Sequence[str]]) -> dict[str, Kind]:
     return kinds
 
 
+def lone_kind(phrase: str) -> Kind | None:
+    """The likeliest kind of a word or phrase out of context, as in a dictionary."""
+    word = phrase.rpartition(" ")[2]
+    if phrase.startswith("to "):
+        return "relation"
+    if word in COLOURS or word in NUMBERS:
+        return "attribute"
+    if len(word) < 2 or not word[0].isalpha() or word in FUNCTION_WORDS or singular(word) in _PLACEHOLDERS:
+        return None
+    possible = _lemmas(word)
+    if "ADJ" in possible and not word.endswith("s"):
+        return "attribute"
+    if "NOUN" in possible and not _is_participle(word):
+        return "object"
+    return "relation" if "VERB" in possible else None
+
+
 def english_share(counts: Counter[str]) -> float:
     """The share of the running text, over its most frequent words, that the dictionary knows."""
-    import lemminflect
-
     frequent = counts.most_common(300)
-    known = sum(count for word, count in frequent if word in FUNCTION_WORDS or lemminflect.getAllLemmas(word))
+    known = sum(count for word, count in frequent if is_known(word))
     return known / sum(count for _, count in frequent)

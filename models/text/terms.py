@@ -3,12 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Literal
 
 from uncap.models.config import Config
 from uncap.models.ragged import Ragged
 from uncap.models.text.corpus import Corpus
-from uncap.models.text.english import COLOURS, NUMBERS, Kind, singular, word_kinds
+from uncap.models.text.english import COLOURS, NUMBERS, PREPOSITIONS, Kind, singular, word_kinds
 from uncap.models.text.words import join, split
+
+SENSES = " | "
+
+TermKinds = Literal["objects", "words", "phrases"]
+"""objects: nouns and compound nouns. words: all content words. phrases: those, and adjacent pairs of them."""
 
 # Compounds that are not a kind of their last word. However rare, they must not be taken for it.
 _IDIOMS = {
@@ -25,7 +31,7 @@ class Term(Config):
     name: str
     """As the corpus writes it."""
     phrase: str
-    """The English that the detector is asked for."""
+    """The English that the detector is asked for; several senses are separated by SENSES."""
     kind: Kind = "object"
 
 
@@ -55,6 +61,30 @@ def object_terms(corpus: Corpus, limit: int) -> list[Term]:
                 found[first, last] = count
     frequent = sorted(found, key=lambda words: (-found[words], words))[:limit]
     return [Term(name=join(words), phrase=join(words)) for words in frequent]
+
+
+def content_terms(corpus: Corpus, limit: int, phrases: bool) -> list[Term]:
+    """The corpus's most frequent content words, each of its usual kind, and either their pairs or prepositions."""
+    kinds, single = word_kinds(corpus.words), singulars(corpus)
+    if not phrases:
+        kinds |= dict.fromkeys(PREPOSITIONS, "relation")
+    runs = Counter({(word,): count for word, count in corpus.counts.items() if word in kinds})
+    if phrases:
+        runs.update(pair for words in corpus.words for pair in pairwise(words) if kinds.keys() >= set(pair))
+    counts: Counter[tuple[str, ...]] = Counter()
+    terms: dict[tuple[str, ...], Term] = {}
+    for words, count in sorted(runs.items(), key=lambda run: (-run[1], run[0])):
+        key, kind = tuple(single[word] for word in words), kinds[words[-1]]
+        counts[key] += count
+        if key not in terms:
+            name = join([*words[:-1], key[-1] if kind == "object" else words[-1]])
+            terms[key] = Term(name=name, phrase=name, kind=kind)
+    frequent = sorted((key for key in counts if counts[key] >= corpus.min_count), key=lambda key: (-counts[key], key))
+    return [terms[key] for key in frequent[:limit]]
+
+
+def english_terms(corpus: Corpus, kinds: TermKinds, limit: int) -> list[Term]:
+    return object_terms(corpus, limit) if kinds == "objects" else content_terms(corpus, limit, kinds == "phrases")
 
 
 def find_mentions(corpus: Corpus, terms: Sequence[Term], nested: bool = False) -> Ragged:

@@ -20,6 +20,7 @@ from uncap.pipelines.formats.columns import (
     text_columns,
     texts_in,
 )
+from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.tables import Columns, parse_table
 from uncap.pipelines.formats.text import PARQUET_MAGIC, long_line, parse_json, read_bytes, to_text
@@ -32,6 +33,10 @@ class Record(NamedTuple):
     text: str
     image: tuple[str, ...]
     """The image's id, then any other names that the file gives it. Empty if the file names no images."""
+
+    @property
+    def key(self) -> str:
+        return canonical(self.image[0])
 
 
 @dataclass
@@ -66,6 +71,17 @@ def read_records(
                 records.kept.append(Record(_SURROGATE.sub("", text).strip(), image))
             else:
                 records.skipped["empty"] += 1
+    return records
+
+
+def require_images(records: list[Record], file: Location, noun: str) -> list[Record]:
+    if not records:
+        raise InputError(f"{file} holds no {noun}. Check the path.")
+    if nameless := next((record for record in records if not record.image), None):
+        raise InputError(
+            f'{file} does not say which image "{nameless.text[:60]}" is about. '
+            "Give a file with an image id beside each text, such as COCO JSON, CSV or name.jpg<TAB>text."
+        )
     return records
 
 

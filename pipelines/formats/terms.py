@@ -1,7 +1,11 @@
-"""The term list: a term on each line, and after a tab the English to look for, if that differs."""
+"""Lists of words: the term list, with each term's English and kind after tabs where they are given; and block lists."""
+
+from collections.abc import Sequence
 
 from uncap.cluster.storage import Location
+from uncap.models.decoding import DecodingConfig
 from uncap.models.errors import InputError
+from uncap.models.scenes import KINDS
 from uncap.models.text.cleaning import plain
 from uncap.models.text.terms import Term
 from uncap.models.text.words import join, split
@@ -12,13 +16,26 @@ from uncap.pipelines.formats.text import read_text
 def read_terms(file: Location, limits: Limits) -> list[Term]:
     terms: dict[str, Term] = {}
     for number, line in enumerate(read_text(file, limits).split("\n"), 1):
-        written, _, phrase = line.strip().partition("\t")
-        name = join(split(plain(written)))
+        written, phrase, kind, *_ = (plain(cell).strip('"').lower() for cell in [*line.split("\t"), "", ""])
+        name = join(split(written))
         if not name or written.startswith("#"):
             continue
-        if "," in written.rstrip(",") or ";" in written.rstrip(";"):
-            raise InputError(f"line {number} of {file} lists several things. Put each term on a line of its own.")
-        terms.setdefault(name, Term(name=name, phrase=plain(phrase).strip('"').lower() or name))
+        if written.rstrip(",;") != name and {",", ";"} & set(written.rstrip(",;")):
+            raise InputError(f"line {number} of {file} lists several things. Put each on a line of its own.")
+        if kind and kind not in KINDS:
+            raise InputError(f"line {number} of {file} has the kind {kind}. Write one of: {', '.join(KINDS)}.")
+        terms.setdefault(name, Term(name=name, phrase=phrase or name, kind=kind or "object"))  # type: ignore[arg-type]
     if not terms:
-        raise InputError(f"{file} holds no terms. Put one on each line, or leave out --terms.")
+        raise InputError(f"{file} holds no words. Put a word or a phrase on each line.")
     return list(terms.values())
+
+
+def write_terms(terms: Sequence[Term], file: Location) -> None:
+    lines = ["# term\tEnglish\tkind", *(f"{term.name}\t{term.phrase}\t{term.kind}" for term in terms)]
+    file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def with_block_list(decoding: DecodingConfig, file: Location | None, limits: Limits) -> DecodingConfig:
+    """Adds the file's words to those that are blocked already."""
+    listed = [term.name for term in read_terms(file, limits)] if file else []
+    return decoding.model_copy(update={"blocked": tuple(dict.fromkeys([*decoding.blocked, *listed]))})

@@ -7,15 +7,13 @@ import torch
 
 from uncap.models.bundle import Bundle
 from uncap.models.card import describe
-from uncap.models.examples import generator_of
+from uncap.models.examples import Examples, generator_of
 from uncap.models.grounding import best_regions
-from uncap.models.text.corpus import Corpus
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.ground import Grounded
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.gallery import cards
 from uncap.pipelines.pages.pictures import Pictures
-from uncap.pipelines.store import Store
 
 _TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
 _SHEET_IMAGES = 2000
@@ -27,6 +25,7 @@ def _spread(items: Sequence[Any], count: int) -> list[Any]:
 
 def _curves(history: list[dict[str, float]]) -> dict[str, Any]:
     """Points and ticks in a box of 100 by 100, with y going down."""
+    history = [row for row in history if "loss" in row]
     names = [name for name in ("loss", "held_out_loss") if name in history[0]]
     values = [row[name] for row in history for name in names]
     low, span = min(values) - 0.05, max(values) - min(values) + 0.1
@@ -41,13 +40,13 @@ def _curves(history: list[dict[str, float]]) -> dict[str, Any]:
     }
 
 
-def _contact_sheet(grounded: Grounded, store: Store, ids: Sequence[str], pictures: Pictures) -> list[dict[str, Any]]:
+def _contact_sheet(grounded: Grounded, pictures: Pictures) -> list[dict[str, Any]]:
     """For each frequent term, regions from across the images that hold it: the surest down to the most doubtful."""
-    grounding, sample = grounded.grounding, _spread(ids, _SHEET_IMAGES)
+    grounding, sample = grounded.grounding, _spread(grounded.ids, _SHEET_IMAGES)
     numbers = {term.name: number for number, term in enumerate(grounding.terms)}
     terms = torch.tensor([numbers[row[0]] for row in grounded.coverage.found[:_TERMS]])
     found = []
-    for batch in store.batches(sample):
+    for batch in grounded.store.batches(sample):
         best, slots = best_regions(grounding.detector, batch, grounding.queries[terms])
         found.append((best, batch.gather(slots).boxes))
     logits, boxes = (torch.cat(parts) for parts in zip(*found, strict=True))
@@ -62,46 +61,41 @@ def _contact_sheet(grounded: Grounded, store: Store, ids: Sequence[str], picture
     return sheet
 
 
-def _pairs(grounded: Grounded, corpus: Corpus, ids: Sequence[str], pictures: Pictures) -> list[dict[str, Any]]:
-    pairs, generator = grounded.examples.pairs, generator_of("report")
-    training = grounded.examples.training
-    sentences = training[torch.randperm(len(training), generator=generator)[:_PAIRS]]
+def _pairs(grounded: Grounded, examples: Examples, pictures: Pictures) -> list[dict[str, Any]]:
+    pairs, generator, text = examples.pairs, generator_of("report"), grounded.text
+    sentences = examples.training[torch.randperm(len(examples.training), generator=generator)[:_PAIRS]]
     drawn = pairs.draw(sentences, generator)
     shown = []
     for row, sentence in enumerate(sentences.tolist()):
-        regions = drawn.row(row)
-        images = [ids[image] for image in pairs.origin[regions].tolist()]
-        if len(regions) > 1 and len(set(images)) == 1:
+        regions = drawn.through(pairs.groups).row(row)
+        images = [grounded.ids[image] for image in pairs.origin[regions].tolist()]
+        if len(drawn.row(row)) == 1 < len(regions):
             cuts = [pictures.whole(images[0])]
         else:
             cuts = list(map(pictures.cut, images, pairs.bank.boxes[regions].tolist()))
-        shown.append({"sentence": corpus.sentences[sentence], "cuts": list(filter(None, cuts))})
+        concepts = [text.terms[term].name for term in drawn.through(pairs.concepts).row(row)]
+        shown.append(
+            {"sentence": text.corpus.sentences[sentence], "cuts": list(filter(None, cuts)), "concepts": concepts}
+        )
     return shown
 
 
-def report(
-    name: str,
-    bundle: Bundle,
-    history: list[dict[str, float]],
-    grounded: Grounded,
-    corpus: Corpus,
-    store: Store,
-    ids: Sequence[str],
-) -> bytes:
+def report(name: str, bundle: Bundle, history: list[dict[str, float]], grounded: Grounded, examples: Examples) -> bytes:
+    store, ids, corpus = grounded.store, grounded.ids, grounded.text.corpus
     pictures = Pictures(store, Limits())
     sample = _spread(ids, _CAPTIONS)
     captions = bundle.caption([row.regions for row in store.rows(sample)])
-    unpaired = len(corpus) - len(grounded.examples.training) - len(grounded.examples.held_out)
+    unpaired = len(corpus) - len(examples.training.unique()) - len(examples.held_out)
     skipped = {**corpus.skipped, "naming nothing that the images hold": unpaired}
     return render(
         "report.html",
         name=name,
         facts=describe(bundle),
-        history=history,
+        history=[row for row in history if "loss" in row],
         curves=_curves(history),
         coverage=grounded.coverage,
-        sheet=_contact_sheet(grounded, store, ids, pictures),
-        pairs=_pairs(grounded, corpus, ids, pictures),
+        sheet=_contact_sheet(grounded, pictures),
+        pairs=_pairs(grounded, examples, pictures),
         cards=cards(dict(zip(sample, captions, strict=True)), pictures),
         skipped={reason: number for reason, number in skipped.items() if number},
         failures=[store.ledger[image] for image in sorted(store.ledger)[:_FAILURES]],

@@ -9,32 +9,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from uncap.arguments import Place, Settings, at, check_options, maybe, training_settings
+
 if TYPE_CHECKING:
-    from uncap.cluster.storage import Location
     from uncap.pipelines.bundles import Model
-
-Place = str | os.PathLike[str]
-Settings = Mapping[str, Any]
-
-
-def _at(place: Place) -> Location:
-    from uncap.cluster.storage import Location
-
-    return Location.of(place)
-
-
-def _maybe(place: Place | None) -> Location | None:
-    return None if place is None else _at(place)
-
-
-def _check_options(precision: str = "auto", **counts: int | None) -> None:
-    from uncap.models.devices import check_precision
-    from uncap.models.errors import InputError
-
-    check_precision(precision)
-    for name, value in counts.items():
-        if value is not None and value < 1:
-            raise InputError(f"--{name} is {value}. Give a number from 1 up.")
 
 
 def extract(
@@ -56,31 +34,28 @@ def extract(
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.settings import gather
 
-    _check_options(precision, sample=sample)
-    chosen = gather("extract", ("detector", "limits"), _maybe(config), settings, {"detector.name": detector})
-    listing = list_images(_at(images), chosen.limits)
+    check_options(precision, sample=sample)
+    chosen = gather("extract", ("detector", "limits"), maybe(config), settings, {"detector.name": detector})
+    listing, identity = list_images(at(images), chosen.limits), identify(chosen.detector)
     with Cluster(address) as cluster:
         stage.extract(
-            listing,
-            _at(out),
-            identify(chosen.detector),
-            cluster,
-            limits=chosen.limits,
-            precision=precision,
-            sample=sample,
-            prune=prune,
+            listing, at(out), identity, cluster, limits=chosen.limits, precision=precision, sample=sample, prune=prune
         )
-    return _at(out).uri
+    return at(out).uri
 
 
 def train(
     store: Place,
-    sentences: Place,
+    sentences: Place | None,
     out: Place,
     *,
     method: str | None = None,
     preset: str | None = None,
+    language: str | None = None,
+    dictionary: Place | None = None,
     terms: Place | None = None,
+    pairs: Place | None = None,
+    block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
     exclude: Place | None = None,
@@ -92,35 +67,25 @@ def train(
     address: str | None = None,
 ) -> str:
     """Trains a captioner in the run folder `out`, or continues to, and returns the path of its model."""
+    chosen, files = training_settings("train", (), locals())
+
     from uncap.cluster.connection import Cluster
     from uncap.pipelines import train as stage
     from uncap.pipelines.corpora import read_corpus
     from uncap.pipelines.runs import Run
-    from uncap.pipelines.settings import TRAINING_SECTIONS, gather
     from uncap.pipelines.store import Store
 
-    _check_options(workers=workers)
-    options = {"method": method, "seed": seed}
-    chosen = gather("train", (*TRAINING_SECTIONS, "limits"), _maybe(config), settings, options, preset)
-    regions, run, recipe = Store.open(_at(store)), Run(_at(out)), chosen.recipe
-    text = read_corpus(
-        _at(sentences),
-        recipe,
-        chosen.limits,
-        terms=_maybe(terms),
-        column=column,
-        split=split,
-        exclude=_maybe(exclude),
-    )
-    run.check(recipe, text.inputs(), overwrite, regions.location)
+    regions, run = Store.open(at(store)), Run(at(out))
+    text = read_corpus(files, chosen.recipe, chosen.limits)
+    run.check(chosen.recipe, text.inputs(), overwrite, regions.location)
     with run.location.claimed(), Cluster(address) as cluster:
-        stage.train(regions, text, recipe, run, cluster, workers, overwrite)
+        stage.train(regions, text, chosen.recipe, run, cluster, workers, overwrite)
     return run.model.uri
 
 
 def fit(
     images: Place,
-    sentences: Place,
+    sentences: Place | None,
     out: Place,
     *,
     store: Place | None = None,
@@ -130,7 +95,11 @@ def fit(
     precision: str = "auto",
     method: str | None = None,
     preset: str | None = None,
+    language: str | None = None,
+    dictionary: Place | None = None,
     terms: Place | None = None,
+    pairs: Place | None = None,
+    block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
     exclude: Place | None = None,
@@ -142,6 +111,8 @@ def fit(
     address: str | None = None,
 ) -> str:
     """`extract` and then `train`, on one cluster. Returns the path of the model."""
+    chosen, files = training_settings("fit", ("detector",), locals())
+
     from uncap.cluster.connection import Cluster
     from uncap.models.detectors import identify
     from uncap.models.errors import InputError
@@ -150,25 +121,14 @@ def fit(
     from uncap.pipelines.corpora import read_corpus
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.runs import Run
-    from uncap.pipelines.settings import TRAINING_SECTIONS, gather
 
-    _check_options(precision, sample=sample, workers=workers)
-    options = {"method": method, "seed": seed, "detector.name": detector}
-    chosen = gather("fit", (*TRAINING_SECTIONS, "detector", "limits"), _maybe(config), settings, options, preset)
-    run, recipe, limits = Run(_at(out)), chosen.recipe, chosen.limits
-    place = _maybe(store) or run.store
+    check_options(precision, sample=sample)
+    run, recipe, limits = Run(at(out)), chosen.recipe, chosen.limits
+    place = maybe(store) or run.store
     if place == run.location:
         raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
-    listing = list_images(_at(images), limits)
-    text = read_corpus(
-        _at(sentences),
-        recipe,
-        limits,
-        terms=_maybe(terms),
-        column=column,
-        split=split,
-        exclude=_maybe(exclude),
-    )
+    listing, text = list_images(at(images), limits), read_corpus(files, recipe, limits)
+    text.partners([image.id for image in listing.images])
     run.check(recipe, text.inputs(), overwrite, place)
     identity = identify(chosen.detector)
     extraction.check_place(place, identity)
@@ -182,6 +142,43 @@ def fit(
     return run.model.uri
 
 
+def sweep(
+    store: Place,
+    sentences: Place | None,
+    out: Place,
+    *,
+    trials: int = 16,
+    space: Place | None = None,
+    references: Place | None = None,
+    method: str | None = None,
+    preset: str | None = None,
+    language: str | None = None,
+    dictionary: Place | None = None,
+    terms: Place | None = None,
+    pairs: Place | None = None,
+    block: Place | None = None,
+    column: str | None = None,
+    split: str | None = None,
+    exclude: Place | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    config: Place | None = None,
+    settings: Settings | None = None,
+    address: str | None = None,
+) -> str:
+    """`uncap tune`: searches for better settings in the folder `out`, and returns the path of the best model."""
+    chosen, files = training_settings("tune", ("sweep",), locals())
+
+    from uncap.cluster.connection import Cluster
+    from uncap.pipelines.store import Store
+    from uncap.tune.sweep import Sweep
+
+    check_options(trials=trials)
+    planned = Sweep.plan(at(out), Store.open(at(store)), files, chosen, maybe(space), maybe(references))
+    with planned.location.claimed(), Cluster(address) as cluster:
+        return planned.run(cluster, trials, workers).uri
+
+
 def caption(
     model: Place,
     images: Place | Sequence[Place] | None = None,
@@ -191,6 +188,7 @@ def caption(
     sidecars: bool = False,
     overwrite: bool = False,
     html: Place | None = None,
+    block: Place | None = None,
     precision: str = "auto",
     settings: Settings | None = None,
     address: str | None = None,
@@ -201,10 +199,10 @@ def caption(
     from uncap.pipelines.formats.captions import results
     from uncap.pipelines.outputs import Outputs
 
-    _check_options(precision)
-    captioning = stage.Captioning.of(_at(model), settings, precision)
-    subject = stage.find_subject(images, _maybe(store), captioning)
-    outputs = Outputs(subject, _maybe(out), sidecars, overwrite, _maybe(html), captioning.limits)
+    check_options(precision)
+    captioning = stage.Captioning.of(at(model), settings, precision, maybe(block))
+    subject = stage.find_subject(images, maybe(store), captioning)
+    outputs = Outputs(subject, maybe(out), sidecars, overwrite, maybe(html), captioning.limits)
     with Cluster(address) as cluster, stage.captioned(captioning, subject, outputs.out, cluster) as captions:
         outputs.write(captions)
     return results(captions)
@@ -214,11 +212,15 @@ def evaluate(
     captions: Place,
     references: Place,
     *,
+    language: str = "en",
+    instances: Place | None = None,
+    synonyms: Place | None = None,
+    sentences: Place | None = None,
+    against: Place | None = None,
     column: str | None = None,
     split: str | None = None,
     html: Place | None = None,
     images: Place | None = None,
-    against: Place | None = None,
     settings: Settings | None = None,
 ) -> dict[str, float]:
     """Scores captions as pycocoevalcap does, under its names and as fractions."""
@@ -229,22 +231,49 @@ def evaluate(
 
     limits = limits_from(settings or {})
     if html is not None:
-        _at(html).check_writable()
-    elif images is not None or against is not None:
-        raise InputError("--images and --against only change the page. Add --html FILE.")
-    listing = Listing() if images is None else list_images(_at(images), limits)
-    wanted = stage.read_references(_at(references), limits, column, split)
-    scored = [stage.evaluate(_at(file), wanted, limits) for file in (captions, against) if file is not None]
+        at(html).check_writable()
+    elif images is not None:
+        raise InputError("--images only changes the page. Add --html FILE.")
+    listing = Listing() if images is None else list_images(at(images), limits)
+    wanted = stage.read_references(at(references), limits, column, split, language)
+    extras = stage.Extras.read(wanted, maybe(instances), maybe(synonyms), maybe(sentences), limits)
+    scored = [stage.evaluate(at(file), wanted, limits) for file in (captions, against) if file is not None]
+    figures = stage.figures(scored, wanted, extras)
     if html is not None:
         from uncap.pipelines.pages.comparison import comparison
 
-        _at(html).write(comparison(scored, wanted, listing, limits))
-    return scored[0].scores.overall
+        at(html).write(comparison(scored, wanted, listing, limits))
+    return figures
+
+
+def deploy(
+    model: Place | Mapping[str, Place],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    keys_file: Place | None = None,
+    allow_anyone: bool = False,
+    precision: str = "auto",
+    settings: Settings | None = None,
+    address: str | None = None,
+) -> None:
+    """`uncap serve`: serves a model, or several by name, over HTTP until the process is told to stop."""
+    from uncap.serve.running import serve_until_stopped
+
+    check_options(precision)
+    models = dict(model) if isinstance(model, Mapping) else {"default": model}
+    arguments = {
+        "models": {name: at(place).address for name, place in models.items()},
+        "keys_file": None if keys_file is None else at(keys_file).address,
+        "allow_anyone": allow_anyone,
+        "precision": precision,
+    }
+    serve_until_stopped(arguments, settings or {}, host, port, address)
 
 
 def load(path: Place, *, precision: str = "auto", weights: Place | None = None) -> Model:
     """Opens a model bundle for `.caption(images)`, without Ray. `weights` is a local copy of its detector's."""
     from uncap.pipelines.bundles import Model, detector_of, read_bundle
 
-    bundle = read_bundle(_at(path))
+    bundle = read_bundle(at(path))
     return Model(bundle, detector_of(bundle, None if weights is None else os.fspath(weights)), precision)

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import uncap
+from uncap.arguments import at, maybe
 from uncap.cli import options as o
 from uncap.models.errors import InputError
 
@@ -51,8 +52,8 @@ def demo(
 @app.command()
 def fit(
     images: o.Images,
-    sentences: o.Sentences,
     out: o.RunFolder,
+    sentences: o.Sentences = None,
     settings: o.Settings = None,
     store: Annotated[
         str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")
@@ -63,7 +64,11 @@ def fit(
     precision: o.Precision = "auto",
     method: o.Method = None,
     preset: o.Preset = None,
+    language: o.Language = None,
+    dictionary: o.Dictionary = None,
     terms: o.Terms = None,
+    pairs: o.Pairs = None,
+    block: o.Block = None,
     column: o.Column = None,
     split: o.Split = None,
     exclude: o.Exclude = None,
@@ -97,13 +102,17 @@ def extract(
 
 @app.command()
 def train(
-    store: Annotated[str, Option("--store", metavar="STORE", help="A region store from uncap extract.")],
-    sentences: o.Sentences,
+    store: o.Store,
     out: o.RunFolder,
+    sentences: o.Sentences = None,
     settings: o.Settings = None,
     method: o.Method = None,
     preset: o.Preset = None,
+    language: o.Language = None,
+    dictionary: o.Dictionary = None,
     terms: o.Terms = None,
+    pairs: o.Pairs = None,
+    block: o.Block = None,
     column: o.Column = None,
     split: o.Split = None,
     exclude: o.Exclude = None,
@@ -116,6 +125,55 @@ def train(
 ) -> None:
     """Train a captioner on a region store and sentences."""
     print(uncap.train(**_arguments(locals())))
+
+
+@app.command()
+def tune(
+    store: o.Store,
+    out: Annotated[str, Option(metavar="SWEEP", help="The sweep's folder. The best model goes into SWEEP/model.")],
+    sentences: o.Sentences = None,
+    settings: o.Settings = None,
+    trials: Annotated[int, Option(metavar="N", help="How many trials the sweep should have in the end.")] = 16,
+    space: Annotated[str | None, Option(metavar="YAML", help="The settings to search, and their ranges.")] = None,
+    references: Annotated[
+        str | None, Option(metavar="FILE", help="Judge trials by CIDEr on these images of the store. This uses pairs.")
+    ] = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    language: o.Language = None,
+    dictionary: o.Dictionary = None,
+    terms: o.Terms = None,
+    pairs: o.Pairs = None,
+    block: o.Block = None,
+    column: o.Column = None,
+    split: o.Split = None,
+    exclude: o.Exclude = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Training workers for each trial.")] = None,
+    seed: o.Seed = None,
+    config: o.ConfigFile = None,
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Search for better settings, without a single pair."""
+    print(uncap.sweep(**_arguments(locals())))
+
+
+@app.command()
+def serve(
+    model: Annotated[
+        list[str], Option(metavar="[NAME=]BUNDLE", help="A trained model. Repeat it, with names, for several.")
+    ],
+    settings: o.Settings = None,
+    host: Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", metavar="PORT", min=1, max=65535, help="The port.")] = 8000,
+    keys_file: Annotated[str | None, Option(metavar="FILE", help="Bearer keys, one a line. Or set UNCAP_KEYS.")] = None,
+    allow_anyone: Annotated[bool, Option("--allow-anyone", help="Serve beyond loopback without a key.")] = False,
+    precision: o.Precision = "auto",
+    address: o.Address = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Serve captions over HTTP, with a web page."""
+    uncap.deploy(**_arguments(locals()) | {"model": o.parse_models(model)})
 
 
 @app.command()
@@ -136,6 +194,7 @@ def caption(
     sidecars: Annotated[bool, Option("--sidecars", help="Write a .txt file beside each image.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files and metadata.jsonl.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write a gallery.")] = None,
+    block: o.Block = None,
     precision: o.Precision = "auto",
     address: o.Address = None,
     verbose: o.Verbose = False,
@@ -155,6 +214,7 @@ def caption(
         sidecars=sidecars,
         overwrite=overwrite,
         html=html,
+        block=block,
         precision=precision,
         settings=o.parse_settings(settings),
         address=address,
@@ -169,13 +229,21 @@ def evaluate(
     captions: Annotated[str, Option(metavar="FILE", help="One caption an image, as from uncap caption.")],
     references: Annotated[str, Option(metavar="FILE", help="What people wrote about the same images.")],
     settings: o.Settings = None,
+    language: Annotated[str, Option(metavar="CODE", help="The captions' language, such as fr or zh.")] = "en",
+    instances: Annotated[str | None, Option(metavar="FILE", help="COCO instances, to measure CHAIR.")] = None,
+    synonyms: Annotated[
+        str | None, Option(metavar="FILE", help="CHAIR's words for each class, instead of ours.")
+    ] = None,
+    sentences: Annotated[
+        str | None, Option(metavar="FILE", help="The corpus, to count captions copied from it.")
+    ] = None,
     column: o.Column = None,
     split: o.Split = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write a page of the best and worst captions.")] = None,
     images: Annotated[str | None, Option(metavar="SRC", help="The pictures for --html.")] = None,
     against: Annotated[
-        str | None, Option(metavar="FILE", help="Other captions for --html to set beside these.")
+        str | None, Option(metavar="FILE", help="Other captions of the same images, to compare with.")
     ] = None,
     verbose: o.Verbose = False,
 ) -> None:
@@ -183,7 +251,7 @@ def evaluate(
     arguments = _arguments(locals())
     del arguments["as_json"]
     scores = uncap.evaluate(**arguments)
-    print(json.dumps(scores) if as_json else "\n".join(f"{name:<8} {value:.3f}" for name, value in scores.items()))
+    print(json.dumps(scores) if as_json else "\n".join(f"{name:<15} {value:.3f}" for name, value in scores.items()))
 
 
 @app.command()
@@ -191,6 +259,9 @@ def inspect(
     path: Annotated[str | None, Argument(metavar="[STORE | RUN | BUNDLE]", help="What to describe.")] = None,
     store: Annotated[str | None, Option("--store", metavar="STORE", help="The store for --sentences.")] = None,
     sentences: Annotated[str | None, Option(metavar="FILE", help="Say how well the store covers these.")] = None,
+    method: o.Method = None,
+    language: o.Language = None,
+    dictionary: o.Dictionary = None,
     terms: o.Terms = None,
     column: o.Column = None,
     split: o.Split = None,
@@ -199,14 +270,17 @@ def inspect(
     """Describe a store, a run or a model, or how well a store covers a corpus."""
     if (path is None) == (store is None):
         raise InputError("name one store, run or bundle, or give --store with --sentences.")
-    from uncap.cluster.storage import Location
+    from uncap.pipelines.corpora import TextFiles
     from uncap.pipelines.describe import describe, describe_coverage
+    from uncap.pipelines.settings import gather
 
-    place = Location.of(path or store or "")
+    place = at(path or store or "")
     if sentences is None:
         print(describe(place))
     else:
-        print(describe_coverage(place, Location.of(sentences), Location.of(terms) if terms else None, column, split))
+        recipe = gather("inspect", ("corpus",), None, None, {"method": method, "corpus.language": language}).recipe
+        files = TextFiles(at(sentences), terms=maybe(terms), dictionary=maybe(dictionary), column=column, split=split)
+        print(describe_coverage(place, files, recipe))
 
 
 @app.command()

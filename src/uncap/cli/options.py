@@ -2,6 +2,7 @@
 
 import logging
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -33,18 +34,42 @@ def parse_settings(words: list[str] | None) -> dict[str, Any]:
     return settings
 
 
+def parse_models(words: list[str]) -> dict[str, str]:
+    """NAME=BUNDLE, or one bundle without a name."""
+    models = {}
+    for word in words:
+        named = None if Path(word).exists() else re.fullmatch(r"([\w.-]+(?:/[\w.-]+)?)=(.+)", word)
+        name, place = named.groups() if named else ("default", word)
+        if name in models:
+            raise InputError(f"two models are called {name}. Name each, as in --model en=run/model.")
+        models[name] = place
+    return models
+
+
 IMAGES_HELP = "A folder, a quoted pattern, a zip, tar or Parquet file, or a list of paths."
 
 Images = Annotated[str, Option(metavar="SRC", help=IMAGES_HELP)]
-Sentences = Annotated[str, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")]
+Sentences = Annotated[
+    str | None, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")
+]
 RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
 Detector = Annotated[str | None, Option(metavar="NAME", help="owlvit (the default) or detr.")]
 Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
 Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
 Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16 or fp16.")]
-Method = Annotated[str | None, Option(metavar="NAME", help="object-centric.")]
+Method = Annotated[
+    str | None,
+    Option(metavar="NAME", help="matched (the default), object-centric, sre-fine, sre-coarse or supervised."),
+]
 Preset = Annotated[str | None, Option(metavar="NAME", help="paper: the method's published recipe.")]
 Terms = Annotated[str | None, Option(metavar="FILE", help="What to look for, instead of the corpus's own terms.")]
+Language = Annotated[
+    str | None, Option(metavar="CODE", help="The sentences' language, such as fr or zh. By default en.")
+]
+Dictionary = Annotated[str | None, Option(metavar="FILE", help="Their words' English: MUSE, CC-CEDICT or two columns.")]
+Pairs = Annotated[str | None, Option(metavar="FILE", help="Captions of some of the images, with their ids.")]
+Block = Annotated[str | None, Option(metavar="FILE", help="Words and phrases, one a line, that no caption may hold.")]
+Store = Annotated[str, Option("--store", metavar="STORE", help="A region store from uncap extract.")]
 Column = Annotated[str | None, Option(metavar="NAME", help="The column of text, by name or number.")]
 Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if the file has splits, or all.")]
 Exclude = Annotated[

@@ -1,0 +1,26 @@
+"""Multi-head attention (SRE, equation 1), which the transformer and the explorer share."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Attention(nn.Module):
+    """Multi-head attention, with keys and values made apart from their use so that they can be cached."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+
+    def remember(self, states: Tensor) -> Tensor:
+        """(batch, n, width) -> keys and values, (2, batch, heads, n, width / heads)."""
+        return self.key_value(states).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+
+    def forward(self, states: Tensor, memory: Tensor, present: Tensor | None = None, causal: bool = False) -> Tensor:
+        """(batch, m, width) attends to what `remember` gave, with its (batch, n) mask."""
+        queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        mask = None if present is None else present[:, None, None, :]
+        mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
+        return self.out(mixed.transpose(1, 2).flatten(2))

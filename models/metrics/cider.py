@@ -1,0 +1,71 @@
+"""CIDEr-D on tensors of tokens, as pycocoevalcap computes it, for use inside training and decoding."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from uncap.models.text.vocabulary import PAD
+
+_ORDERS = 4
+_SIGMA = 6.0
+# A run of tokens is one 64-bit number. That is exact below 65,537 tokens, and a hash above.
+_BASE = 65_537
+
+
+def _grams(tokens: Tensor) -> Tensor:
+    """(..., length) tokens padded with PAD -> (..., 4, length): the run that starts at each place, or 0."""
+    length = tokens.shape[-1]
+    padded = functional.pad(tokens, (0, _ORDERS), value=PAD)
+    grams = [tokens]
+    for order in range(1, _ORDERS):
+        last = padded[..., order : order + length]
+        grams.append((grams[-1] * _BASE + last) * (last != PAD))
+    return torch.stack(grams, dim=-2)
+
+
+def _occurrences(grams: Tensor, among: Tensor) -> Tensor:
+    return (grams[..., :, None] == among[..., None, :]).sum(dim=-1, dtype=torch.int16)
+
+
+@dataclass(frozen=True)
+class Cider:
+    """grams: every run of up to four tokens in the documents, sorted. rarity: its log inverse document frequency."""
+
+    grams: Tensor
+    rarity: Tensor
+    documents: int
+
+    @classmethod
+    def of(cls, documents: Tensor) -> Cider:
+        """(documents, sentences, length) tokens. A document is an image's references, or one sentence of a corpus."""
+        ordered = _grams(documents).flatten(1).sort(dim=1).values
+        first = functional.pad(ordered.diff(dim=1) != 0, (1, 0), value=True)
+        grams, counts = torch.cat([ordered.new_zeros(1), ordered[first & (ordered != 0)]]).unique(return_counts=True)
+        return cls(grams, math.log(len(documents)) - counts.double().log(), len(documents))
+
+    def _weigh(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The runs, how often each comes, their squared rarity, and the (..., 4) norms of the tf-idf vectors."""
+        grams = _grams(tokens)
+        places = torch.searchsorted(self.grams, grams).clamp(max=len(self.grams) - 1)
+        rarity = torch.where(self.grams[places] == grams, self.rarity[places], math.log(self.documents))
+        weights, counts = rarity.square() * (grams != 0), _occurrences(grams, grams)
+        return grams, counts, weights, (counts * weights).sum(dim=-1).sqrt()
+
+    def __call__(self, candidates: Tensor, references: Tensor) -> Tensor:
+        """(..., length) tokens of each, broadcast against each other -> (...) scores against that one reference.
+
+        CIDEr against several references is the mean of these.
+        """
+        ours, counts, weights, norms = self._weigh(candidates)
+        theirs, _, _, their_norms = self._weigh(references)
+        in_theirs = _occurrences(ours, theirs)
+        # A run that comes twice is met twice here, so each meeting counts for half.
+        overlap = (torch.minimum(counts, in_theirs) * in_theirs * (weights / counts)).sum(dim=-1)
+        cosines = overlap / (norms * their_norms).clamp(min=1e-12)
+        gap = (candidates != PAD).sum(dim=-1) - (references != PAD).sum(dim=-1)
+        return 10 * cosines.mean(dim=-1) * torch.exp(-gap.double().square() / (2 * _SIGMA**2))

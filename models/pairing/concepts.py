@@ -1,0 +1,60 @@
+"""SRE's pairing (section III-A): a sentence's own concepts in training, and an image's likeliest in captioning."""
+
+import torch
+from pydantic import Field
+
+from uncap.models.grounding import Grounding
+from uncap.models.pairing.base import Material, Pairing, PairingConfig
+from uncap.models.pairing.matched import likeliest
+from uncap.models.pairing.pairs import Pairs
+from uncap.models.ragged import Ragged
+from uncap.models.regions import Regions
+from uncap.models.scenes import Scenes
+
+_VARIANTS = 8
+
+
+class ConceptsConfig(PairingConfig):
+    max_terms: int = Field(1000, ge=1)
+    """The size of the concept vocabulary."""
+    concepts: int = Field(8, ge=1)
+    """How many concepts of an image the captioner is given."""
+    frequency_weight: float = Field(0.6, ge=0)
+    """How much a concept that the corpus often names is preferred among those."""
+    dropped: float = Field(0.4, ge=0, lt=1)
+    """The share of a sentence's concepts that training leaves out."""
+    added: int = Field(3, ge=0)
+    """How many concepts of other sentences training adds."""
+
+
+class Concepts(Pairing[ConceptsConfig]):
+    term_kinds = "words"
+
+    def pair(self, material: Material) -> Pairs:
+        """No image takes part. Each sentence's pool is a few noisy variants of its concepts."""
+        mentions, noisy = material.mentions, self.config.dropped or self.config.added
+        generator = torch.Generator().manual_seed(0)
+        variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
+        groups = torch.arange(len(variants) * len(mentions)).view(len(variants), -1).T
+        return Pairs(
+            bank=next(iter(material.scan()))[0][:0],
+            origin=torch.empty(0, dtype=torch.long),
+            groups=Ragged.empty(groups.numel()),
+            concepts=Ragged.concatenate(variants),
+            pools=Ragged.where(groups, groups >= 0),
+            needs=Ragged.own_rows(mentions.lengths() > 0),
+        )
+
+    def _variant(self, mentions: Ragged, generator: torch.Generator) -> Ragged:
+        own, kept = mentions.padded()
+        kept &= torch.rand(own.shape, generator=generator) >= self.config.dropped
+        others = mentions.values[
+            torch.randint(len(mentions.values), (len(own), self.config.added), generator=generator)
+        ]
+        return Ragged.where(torch.cat([own, others], dim=1), torch.cat([kept, others >= 0], dim=1))
+
+    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
+        """The regions are only there to show a reader where the concepts were found."""
+        logits, slots = grounding.best(regions)
+        merit = grounding.merit(logits, self.config.frequency_weight)
+        return Scenes(regions.best(slots, merit, self.config.concepts), likeliest(merit, self.config.concepts))

@@ -1,0 +1,65 @@
+"""What a captioner is given of an image, and what it must know of the terms to read that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from uncap.models.ragged import Ragged
+from uncap.models.regions import Regions
+from uncap.models.text.english import Kind
+from uncap.models.text.terms import Term
+from uncap.models.text.vocabulary import PAD, Vocabulary
+from uncap.models.text.words import split
+
+NO_CONCEPT = -1
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """A batch. A method fills the regions, the concepts or both.
+
+    regions:  (batch, n).
+    concepts: (batch, m) numbers of terms, the surest first, padded with NO_CONCEPT.
+    """
+
+    regions: Regions
+    concepts: Tensor
+
+    @classmethod
+    def of(cls, regions: Regions) -> Scenes:
+        return cls(regions, torch.full((len(regions), 1), NO_CONCEPT, device=regions.present.device))
+
+    def __len__(self) -> int:
+        return len(self.concepts)
+
+    def __getitem__(self, index: slice | Tensor) -> Scenes:
+        return Scenes(self.regions[index], self.concepts[index])
+
+    def to(self, device: torch.device) -> Scenes:
+        return Scenes(self.regions.to(torch.float32, device), self.concepts.to(device))
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What a captioner is built for.
+
+    features, vocabulary: the width of a region, and the number of tokens.
+    term_words:           (terms, longest) tokens of each term's name, padded with PAD.
+    term_kinds:           (terms,) places in KINDS.
+    """
+
+    features: int
+    vocabulary: int
+    term_words: Tensor
+    term_kinds: Tensor
+
+    @classmethod
+    def of(cls, features: int, vocabulary: Vocabulary, terms: Sequence[Term]) -> Inventory:
+        words, _ = Ragged.of(vocabulary.encode(split(term.name)) for term in terms).padded(PAD)
+        return cls(features, len(vocabulary), words, torch.tensor([KINDS.index(term.kind) for term in terms]))

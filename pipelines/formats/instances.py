@@ -1,0 +1,31 @@
+"""Which objects each image holds, from a COCO instances file; and the words for each class."""
+
+from uncap.cluster.storage import Location
+from uncap.models.errors import InputError
+from uncap.pipelines.formats.ids import canonical
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.text import parse_json, read_text
+
+
+def read_instances(file: Location, limits: Limits) -> tuple[dict[str, set[str]], list[str]]:
+    """Image -> the classes that have a box in it, and all the classes."""
+    document = parse_json(read_text(file, limits), file, limits)
+    try:
+        classes = {category["id"]: str(category["name"]).lower() for category in document["categories"]}
+        held: dict[str, set[str]] = {canonical(str(image["id"])): set() for image in document.get("images", [])}
+        for box in document["annotations"]:
+            held.setdefault(canonical(str(box["image_id"])), set()).add(classes[box["category_id"]])
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{file} is not a COCO instances file: it needs categories, and annotations with a category_id. "
+            "Give a file such as instances_val2014.json."
+        ) from None
+    return held, list(classes.values())
+
+
+def read_synonyms(file: Location, limits: Limits) -> dict[str, list[str]]:
+    """On each line a class, and after commas the other words for it."""
+    rows = [[cell.strip().lower() for cell in line.split(",")] for line in read_text(file, limits).split("\n")]
+    if not any(len(row) > 1 for row in rows):
+        raise InputError(f"{file} lists no synonyms. Write a class on each line, and after commas its other names.")
+    return {row[0]: row[1:] for row in rows if row[0]}
