@@ -35,7 +35,7 @@ _OWN_CLUSTER = {
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -51,7 +51,7 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def _logs_to(handler: logging.Handler) -> Iterator[None]:
     """Ray's libraries each put a terminal handler on their logger when they are imported."""
-    loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.train", "ray.serve")]
+    loggers = [logging.getLogger(name) for name in ("ray", "ray.data", "ray.train", "ray.tune", "ray.serve")]
     before = [(logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
         logger.handlers, logger.propagate = [handler], False
@@ -77,7 +77,7 @@ def _token() -> Iterator[None]:
         values = {"RAY_AUTH_TOKEN_PATH": str(usual)}
     else:
         values = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with _environment(values):
+    with environment(values):
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             yield
@@ -130,7 +130,7 @@ class Cluster:
         if self.address:
             check_reachable(self.address)
         log.info("Starting Ray on this machine." if self.own else f"Joining Ray at {self.address}.")
-        self._undo.enter_context(_environment(_ANY_CLUSTER | (_OWN_CLUSTER if self.own else {})))
+        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER if self.own else {})))
         import ray
         import ray.data
         import ray.train
@@ -168,5 +168,5 @@ class Cluster:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         self._undo.enter_context(_token())
         workers = {"HOME": str(Path.home())}
-        with _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}):
+        with environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}):
             return ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **options)

@@ -13,7 +13,6 @@ import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
-from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
 
@@ -47,7 +46,7 @@ class _OneMachineConfig(TorchConfig):
 
 
 def run_on_trainers(
-    train: Callable[[torch.device], None], cluster: Cluster, workers: Workers, storage: Location, name: str
+    train: Callable[[torch.device], None], one_machine: bool, workers: Workers, storage: Location, name: str
 ) -> None:
     """Calls `train` on every worker, and on all of them again if one is lost. It must resume by itself."""
 
@@ -62,7 +61,7 @@ def run_on_trainers(
     with tempfile.TemporaryDirectory(prefix="uncap-train-") as folder:
         trainer = TorchTrainer(
             loop,
-            torch_config=_OneMachineConfig(folder=folder) if cluster.own else TorchConfig(),
+            torch_config=_OneMachineConfig(folder=folder) if one_machine else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count,
                 use_gpu=workers.gpus > 0,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ from uncap.models.versions import StoredFormat
 
 FORMAT = StoredFormat("model bundle", 1)
 MANIFEST = "bundle.json"
+_FILES = ("captioner.safetensors", "terms.safetensors", "sentences.safetensors", "text.json")
 
 Status = Literal["ok", "nothing_detected", "unreadable"]
 
@@ -73,7 +75,7 @@ class Bundle:
 
     def files(self) -> dict[str, bytes]:
         """The bundle's files, the manifest last."""
-        manifest = FORMAT.header | {
+        manifest: dict[str, Any] = FORMAT.header | {
             "settings": self.recipe.model_dump(mode="json"),
             "detector": self.detector.model_dump(),
             "features": self.features,
@@ -86,13 +88,14 @@ class Bundle:
             "spelling": self.spelling.model_dump(),
             "terms": [term.model_dump() for term in self.grounding.terms],
         }
-        return {
+        files = {
             "captioner.safetensors": save(self.captioner.state_dict()),
             "terms.safetensors": save(self.grounding.tensors()),
             "sentences.safetensors": save(self.consensus.tensors()),
             "text.json": json.dumps(text, ensure_ascii=False).encode(),
-            MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False).encode(),
         }
+        manifest["sha256"] = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        return files | {MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False).encode()}
 
     @classmethod
     def read(cls, read: Callable[[str], bytes], where: object) -> Bundle:
@@ -100,7 +103,10 @@ class Bundle:
         try:
             manifest = json.loads(read(MANIFEST))
             FORMAT.check(manifest, where)
-            return cls._parse(manifest, read)
+            files = {name: read(name) for name in _FILES}
+            if wrong := [n for n, data in files.items() if hashlib.sha256(data).hexdigest() != manifest["sha256"][n]]:
+                raise ValueError(f"{wrong[0]} is not the file that {MANIFEST} describes")
+            return cls._parse(manifest, files.__getitem__)
         except InputError:
             raise
         except (
@@ -143,6 +149,12 @@ class Bundle:
                 f"{bundle} was trained on {self.detector}, but {store} holds regions from {other}.\n"
                 f"Caption the images themselves (--images), or extract them again with {self.detector.options()}."
             )
+
+    def warm_up(self) -> None:
+        """Builds what the first caption would otherwise wait for."""
+        widths = (self.features, back_end(self.detector.name).cue_width(self.grounding.queries))
+        features, cues = (torch.ones(1, width) for width in widths)
+        self.caption([Regions.of(features, torch.zeros(1, 4), torch.ones(1), cues)])
 
     @torch.inference_mode()
     def caption(self, images: Sequence[Regions], decoding: DecodingConfig | None = None) -> list[Caption]:

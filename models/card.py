@@ -32,6 +32,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Parameters": f"{sum(parameter.numel() for parameter in bundle.captioner.parameters()):,}",
         "Training": f"{last['epoch']} epochs, {last['step']:,} steps",
     }
+    rows |= {"Settings": facts["chosen"]} if "chosen" in facts else {}
     return rows | ({"Held-out loss": f"{last['held_out_loss']:.3f} a word"} if "held_out_loss" in last else {})
 
 
@@ -45,6 +46,7 @@ def model_card(bundle: Bundle) -> str:
         "\n- Its files hold sentences of the corpus, which rank its captions. If the corpus is private, train with"
         " `reranking.sentences=0`."
     )
+    kept = inside if len(bundle.consensus) else ""
     return f"""---
 library_name: uncap
 pipeline_tag: image-to-text
@@ -64,7 +66,7 @@ The objects that it knows best: {known}.
 ## Limits
 
 - It has not been scored against references unless its maker says so; `uncap evaluate` does that.
-- It writes only words of its corpus, and can repeat that corpus's sentences, biases and offensive language.{inside if len(bundle.consensus) else ""}
+- It writes only words of its corpus, and can repeat its sentences, biases and offensive language.{kept}
 - It guesses actions, counts, ages and genders from what is usual in the corpus, and is often wrong. Review its
   captions before anyone relies on them, as alternative text for example.
 - Frequent terms that no training image held, and that it therefore cannot see: {missed or "none"}.

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pillow_heif
@@ -12,6 +14,8 @@ from uncap.models.errors import InputError
 MAX_MEGAPIXELS = 200.0
 
 pillow_heif.register_heif_opener()
+# Odd metadata is no concern of the user's. A filter that came and went would not be safe among threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 # Pillow would hand EPS to Ghostscript, which is no thing to do with strangers' files.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
@@ -27,6 +31,13 @@ class ImageTooLarge(UnreadableImage):
 
 def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
     """The first frame, recognised by content."""
+    with opened(data, max_megapixels) as image:
+        return normalise(image)
+
+
+@contextmanager
+def opened(data: bytes, max_megapixels: float) -> Iterator[Image.Image]:
+    """An image of which only the header has been read. Any failure inside the block is the image's."""
     if not data:
         raise UnreadableImage("the file is empty")
     # Pillow's own guard is one global, and would refuse images that our limit allows.
@@ -34,11 +45,10 @@ def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
     too_large = f"it is over the limit of {max_megapixels:g} megapixels (limits.megapixels)"
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
-            if image.width * image.height > max_megapixels * 1e6:
-                raise ImageTooLarge(too_large)
-            return normalise(image)
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > max_megapixels * 1e6:
+            raise ImageTooLarge(too_large)
+        yield image
     except UnreadableImage:
         raise
     except Image.DecompressionBombError:

@@ -96,18 +96,19 @@ class Training:
         self.history: list[dict[str, float]] = []
         self._epoch_sums = torch.zeros(2, dtype=torch.float64, device=device)  # loss, targets
 
-    def steps(self) -> Iterator[bool]:
-        """Trains to the end. Yields after every step whether a checkpoint is due."""
+    def steps(self, until: int | None = None) -> Iterator[bool]:
+        """Trains to the end, or up to a step. Yields after every step whether a checkpoint is due."""
         config, size = self.config, self.config.epoch_size(len(self.examples.training))
-        while self.step < self.total_steps:
+        until = until or self.total_steps
+        while self.step < until:
             epoch, done = divmod(self.step, self.steps_per_epoch)
-            for sentences in self.examples.epoch(epoch, size, config.batch_size, self.seed)[done:]:
+            for sentences in self.examples.epoch(epoch, size, config.batch_size, self.seed)[done:][: until - self.step]:
                 self._learn(sentences)
                 self.step += 1
                 epoch_ends = self.step % self.steps_per_epoch == 0
                 if epoch_ends:
                     self._record(epoch + 1)
-                yield epoch_ends or self.step % config.checkpoint_steps == 0
+                yield epoch_ends or self.step == until or self.step % config.checkpoint_steps == 0
 
     def backward(self, sentences: Tensor) -> Tensor:
         """Leaves on every worker the gradient of the whole batch's mean loss.

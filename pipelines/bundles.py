@@ -26,17 +26,22 @@ def write_bundle(bundle: Bundle, location: Location) -> None:
     location.write_folder({"README.md": model_card(bundle).encode()} | bundle.files())
 
 
-def read_bundle(location: Location) -> Bundle:
+def find_bundle(location: Location) -> Location:
     """A run folder stands for its model."""
     if not location.exists():
         raise InputError(f"{location} does not exist. Name the model folder of a finished run, such as run/model.")
     if not (location / MANIFEST).exists():
         if (location / "model" / MANIFEST).exists():
-            return read_bundle(location / "model")
+            return location / "model"
         if (location / CONFIG).exists():
             raise InputError(f"{location} has not finished training. Run its command again to continue.")
         raise InputError(f"{location} is not a model bundle. Name the model folder of a run, such as run/model.")
-    return Bundle.read(lambda name: (location / name).read(), location)
+    return location
+
+
+def read_bundle(location: Location) -> Bundle:
+    folder = find_bundle(location)
+    return Bundle.read(lambda name: (folder / name).read(), folder)
 
 
 def detector_of(bundle: Bundle, weights: str | None) -> DetectorIdentity:

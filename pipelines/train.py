@@ -59,13 +59,16 @@ class TrainingJob:
     def status(self) -> Location:
         return self.run.checkpoints / "status.json"
 
-    def __call__(self, device: torch.device) -> None:
+    def write_examples(self, examples: Examples) -> None:
+        self.examples.write(save({name: part.contiguous() for name, part in examples.tensors().items()}))
+
+    def __call__(self, device: torch.device, until: int | None = None) -> None:
         examples = Examples.from_tensors(load(self.examples.read()))
         training = self.recipe.begin_training(self.inventory, examples, device)
         if self.checkpoint.exists():
             training.restore(self.checkpoint.read())
         first, told = training.step, 0.0
-        for checkpoint_due in training.steps():
+        for checkpoint_due in training.steps(until):
             if training.rank:
                 continue
             if checkpoint_due:
@@ -132,9 +135,7 @@ def train(
     write_terms(text.terms, run.location / TERMS)
     job = TrainingJob(run, key, recipe, inventory_of(grounded))
     if not job.examples.exists():
-        job.examples.write(
-            save({name: part.contiguous() for name, part in grounded.examples(recipe).tensors().items()})
-        )
+        job.write_examples(grounded.examples(recipe))
     examples = Examples.from_tensors(load(job.examples.read()))
 
     from uncap.cluster.trainers import run_on_trainers
@@ -143,7 +144,7 @@ def train(
     log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
     run.checkpoints.delete_drafts()
     with _watching(job, recipe.training.all_epochs * recipe.training.steps_per_epoch(sentences)):
-        run_on_trainers(job, cluster, planned, run.checkpoints, f"ray-{key}")
+        run_on_trainers(job, cluster.own, planned, run.checkpoints, f"ray-{key}")
 
     weights, history = read_checkpoint(job.checkpoint.read())
     bundle = assemble(recipe, grounded, examples, weights, {"run": key, "last_epoch": history[-1]})

@@ -1,1 +1,10 @@
-"""The place of the Ray Serve graph."""
+"""The captioning service on Ray Serve: ingress -> detector -> captioner."""
+
+from typing import Any
+
+
+def app(args: dict[str, Any]) -> Any:
+    """The application builder for `serve run` and `serve deploy`, under the import path uncap.serve:app."""
+    from uncap.serve.graph import build
+
+    return build(args)

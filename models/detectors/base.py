@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -73,12 +74,18 @@ class Detector(ABC):
         self.identity = identity
         self.device = device
         self.dtype = inference_dtype(precision, self.device)
-        self.folder, _ = fetch(identity.weights, self.files, identity.revision)
-        if checksum(self.folder / "model.safetensors") != identity.checksum:
+        self.folder = self.locate(identity)
+
+    @classmethod
+    def locate(cls, identity: DetectorIdentity) -> Path:
+        """Where this detector's weights are. Downloads them if need be."""
+        folder, _ = fetch(identity.weights, cls.files, identity.revision)
+        if checksum(folder / "model.safetensors") != identity.checksum:
             raise InputError(
                 f"{identity.weights} does not hold the weights of {identity}. "
                 "Name a folder that holds the weights that the regions were extracted with."
             )
+        return folder
 
     @classmethod
     def identify(cls, config: DetectorConfig) -> DetectorIdentity:
@@ -150,6 +157,11 @@ class Detector(ABC):
     @abstractmethod
     def embed(self, phrases: Sequence[str]) -> Tensor:
         """English phrases -> (phrases, k) queries; all zeros for a phrase that the detector cannot find."""
+
+    @staticmethod
+    def cue_width(queries: Tensor) -> int:
+        """The width of the cues that these queries are scored against."""
+        return queries.shape[1]
 
     @staticmethod
     def blend(summed: Tensor) -> Tensor:

@@ -105,6 +105,10 @@ class OwlVit(Detector):
         return torch.cat(queries)
 
     @staticmethod
+    def cue_width(queries: Tensor) -> int:
+        return 2
+
+    @staticmethod
     def blend(summed: Tensor) -> Tensor:
         return functional.normalize(summed, dim=-1)
 

@@ -124,6 +124,10 @@ def _usual_kind(word: str, votes: Counter[str | None]) -> Kind | None:
     return max(evidence, key=lambda kind: evidence[kind], default=None)
 
 
+def _is_content(word: str) -> bool:
+    return len(word) > 1 and word[0].isalpha() and word not in FUNCTION_WORDS and singular(word) not in _PLACEHOLDERS
+
+
 def word_kinds(sentences: Sequence[Sequence[str]]) -> dict[str, Kind]:
     """The usual kind of each content word: nouns are objects, adjectives attributes, and verbs relations."""
     votes: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
@@ -136,9 +140,8 @@ def word_kinds(sentences: Sequence[Sequence[str]]) -> dict[str, Kind]:
     for word, cast in votes.items():
         if word in NUMBERS:
             kinds[word] = "attribute"
-        elif len(word) > 1 and word[0].isalpha() and singular(word) not in _PLACEHOLDERS:
-            if kind := _usual_kind(word, cast):
-                kinds[word] = kind
+        elif _is_content(word) and (kind := _usual_kind(word, cast)):
+            kinds[word] = kind
     return kinds
 
 
@@ -149,7 +152,7 @@ def lone_kind(phrase: str) -> Kind | None:
         return "relation"
     if word in COLOURS or word in NUMBERS:
         return "attribute"
-    if len(word) < 2 or not word[0].isalpha() or word in FUNCTION_WORDS or singular(word) in _PLACEHOLDERS:
+    if not _is_content(word):
         return None
     possible = _lemmas(word)
     if "ADJ" in possible and not word.endswith("s"):

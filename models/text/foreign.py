@@ -1,11 +1,12 @@
 """Terms of a corpus in another language, each with the English that the detector is asked for (OC, section 3.2)."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import chain
 
+from uncap.models.detectors.owlvit import generic_terms
 from uncap.models.text.corpus import Corpus
-from uncap.models.text.english import FUNCTION_WORDS, PREPOSITIONS, Kind, lone_kind, singular
+from uncap.models.text.english import COLOURS, FUNCTION_WORDS, PREPOSITIONS, Kind, lone_kind, singular
 from uncap.models.text.terms import SENSES, Term, TermKinds
 from uncap.models.text.words import is_unspaced, join
 
@@ -42,27 +43,29 @@ def _compounds(sentences: Sequence[Run], min_count: int, dictionary: Dictionary)
     return {run for run, count in counts.items() if len(run) > 1 and count >= min_count and is_unit(run)}
 
 
-def segment(words: Run, compounds: Container[Run]) -> Iterator[Run]:
-    """From the left, always taking the longest unit."""
-    start = 0
-    while start < len(words):
-        runs = (words[start : start + length] for length in range(_LONGEST, 1, -1))
-        unit = next((run for run in runs if run in compounds), words[start : start + 1])
-        yield unit
-        start += len(unit)
+def segment(words: Run, compounds: Container[Run]) -> list[Run]:
+    """Always takes the longest unit. Going from the right makes fewer mistakes in Chinese than from the left."""
+    units: list[Run] = []
+    end = len(words)
+    while end:
+        runs = (words[max(0, end - length) : end] for length in range(_LONGEST, 1, -1))
+        units.append(next((run for run in runs if run in compounds), words[end - 1 : end]))
+        end -= len(units[-1])
+    return units[::-1]
 
 
-def _term(name: str, senses: Sequence[str]) -> Term | None:
-    """None for a word of grammar. Senses of another kind than the first are another word that is spelt the same."""
+def _term(name: str, senses: Sequence[str], never_last: bool, visible: Container[str]) -> Term | None:
+    """None for a word of grammar. A sense that can be seen goes first: in a caption, "fille" is a girl."""
     if senses[0] in PREPOSITIONS:
         return Term(name=name, phrase=senses[0], kind="relation")
-    if any(sense in FUNCTION_WORDS for sense in senses[:2]):
+    if any(sense in FUNCTION_WORDS or sense == "one" for sense in (senses if never_last else senses[:1])):
         return None
     kinds: dict[str, Kind] = {}
-    for sense in senses:
-        if kind := lone_kind(sense):
+    for sense in sorted(senses, key=lambda sense: singular(sense) not in visible):
+        if kind := "object" if singular(sense) in visible and sense not in COLOURS else lone_kind(sense):
             first, _, last = sense.removeprefix("to ").rpartition(" ")
             kinds.setdefault(f"{first} {singular(last) if kind == 'object' else last}".strip(), kind)
+    # A sense of another kind than the first is another word that is spelt the same.
     usual = next(iter(kinds.values()), None)
     phrases = [phrase for phrase, kind in kinds.items() if kind == usual][:_MOST_SENSES]
     return Term(name=name, phrase=SENSES.join(phrases), kind=usual) if usual else None
@@ -90,15 +93,17 @@ def foreign_terms(
     """The most frequent terms. `guess` is asked for the English of the frequent units that the dictionary lacks."""
     sample = corpus.words[:: len(corpus) // _SAMPLE + 1]
     compounds = _compounds(sample, max(2, corpus.min_count), dictionary)
-    sentences = [list(segment(words, compounds)) for words in sample]
+    sentences = [segment(words, compounds) for words in sample]
     counts = Counter(chain.from_iterable(sentences))
     names = {unit: join(unit) for unit, count in counts.most_common(2 * limit) if count >= corpus.min_count}
     lacking = [name for name in names.values() if name not in dictionary]
     guessed = guess(lacking) if lacking else {}
+    never_last, visible = set(corpus.unfinished()), {*generic_terms(), *COLOURS}
     terms = {
         unit: term
         for unit, name in names.items()
-        if (senses := dictionary.get(name) or guessed.get(name)) and (term := _term(name, senses))
+        if (senses := dictionary.get(name) or guessed.get(name))
+        and (term := _term(name, senses, name in never_last, visible))
         if term.kind == "object" or kinds == "words" or (kinds == "phrases" and term.phrase not in PREPOSITIONS)
     }
     found = Counter({term: counts[unit] for unit, term in terms.items()})

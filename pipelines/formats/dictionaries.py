@@ -16,6 +16,7 @@ from uncap.pipelines.formats.text import read_text
 
 _CEDICT = re.compile(r"(\S+) (\S+) \[([^\]]*)\] /(.*)/")
 _REMARK = re.compile(r"\([^()]*\)")
+_GRAMMAR = re.compile(r"classifier|particle|indicating|expressing")
 _GLOSS = re.compile(r"(?!surname|variant|see |abbr)[a-z' -]+")
 
 
@@ -24,10 +25,9 @@ def _cedict(entries: list[re.Match[str]]) -> Iterator[tuple[str, str]]:
     for entry in sorted(entries, key=lambda entry: -entry[4].count("/")):
         if entry[3][:1].isupper():
             continue
-        glosses = [gloss.strip() for gloss in re.split("[/;]", _REMARK.sub("", entry[4]))]
-        if any(gloss.startswith("classifier") or "particle" in gloss for gloss in glosses[:3]):
-            glosses = ["the"]  # A word of grammar, which must not be looked for under a rarer sense.
-        for gloss in glosses:
+        for gloss in re.split("[/;]", _REMARK.sub("", entry[4])):
+            # Grammar is described and not translated; any English word of grammar can stand for it.
+            gloss = "the" if _GRAMMAR.search(gloss) else re.sub(r"^(?:an?|the) ", "", gloss.strip())
             if _GLOSS.fullmatch(gloss) and gloss.count(" ") < 3:
                 yield from ((word, gloss) for word in (entry[2], entry[1]))
 
@@ -46,7 +46,7 @@ def _columns(lines: list[str], file: Location) -> Iterator[tuple[str, str]]:
     if known[0] == known[1]:
         raise InputError(f"neither column of {file} is more English than the other. Pair each word with its English.")
     english = int(known[1] > known[0])
-    return ((row[1 - english], plain(row[english]).lower()) for row in rows)
+    return ((row[1 - english], " ".join(split(plain(row[english])))) for row in rows)
 
 
 def read_dictionary(file: Location, limits: Limits) -> Dictionary:
@@ -54,7 +54,8 @@ def read_dictionary(file: Location, limits: Limits) -> Dictionary:
     entries = [entry for line in lines if (entry := _CEDICT.fullmatch(line))]
     senses: defaultdict[str, list[str]] = defaultdict(list)
     for word, english in _cedict(entries) if 2 * len(entries) > len(lines) else _columns(lines, file):
-        senses[join(split(plain(word)))].append(english)
+        if english:
+            senses[join(split(plain(word)))].append(english)
     # MUSE pairs many a word with itself, which says something only if nothing else is known of it.
     return {
         word: kept

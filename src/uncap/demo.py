@@ -74,7 +74,7 @@ def run_demo(folder: Path) -> str:
             "Captions for pictures that the model did not train on:",
             *lines,
             "",
-            f"This is a toy: it saw crops of {len(_TRAINED_ON)} photographs and a page of model-written sentences, and no pair.",
+            f"This is a toy: it saw crops of {len(_TRAINED_ON)} photographs, model-written sentences, and no pair.",
             f"Open {folder / 'captions.html'} and {folder / 'run' / 'report.html'} to see what it learned.",
             "For real data, a few thousand images and 20,000 sentences are a good start:",
             "",

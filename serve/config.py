@@ -1,0 +1,70 @@
+"""The service's settings, and the arguments of its application."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from uncap.models.config import Config, configure, flatten, refuse_unknown
+from uncap.models.errors import InputError
+from uncap.pipelines.formats.limits import Limits
+
+
+class ServeConfig(Config):
+    request_megabytes: float = Field(32, gt=0)
+    """The largest request."""
+    request_images: int = Field(64, ge=1)
+    """The most images in a request."""
+    max_beams: int = Field(16, ge=1, le=64)
+    """The widest beam that a request may ask for."""
+    max_words: int = Field(64, ge=1, le=500)
+    """The longest caption that a request may ask for."""
+    max_requests: int = Field(64, ge=1)
+    """Beyond this many requests in progress, an ingress replica answers 429."""
+    max_images: int = Field(128, ge=1)
+    """The same, for the images of those requests."""
+    timeout_seconds: float = Field(120, gt=0)
+    """How long a body may take to arrive, and how long its captions may take."""
+    batch: int = Field(8, ge=1)
+    """The most images that a replica takes at once."""
+    detector_threads: int | None = Field(None, ge=1)
+    """Threads for each detector replica. By default a node's cores, and at most 4."""
+    detector_gpus: float | None = Field(None, ge=0, le=1)
+    """A detector replica's share of a GPU. By default a half, where there are GPUs."""
+    captioner_gpus: float = Field(0, ge=0, le=1)
+    """A captioner replica's share of a GPU."""
+    max_replicas: int | None = Field(None, ge=1)
+    """The most replicas that the detector, and each captioner, scale up to. By default as many as fit."""
+    reload_seconds: float | None = Field(5, gt=0)
+    """How often a bundle is checked for having been replaced; null for never."""
+
+
+class _DetectorPlace(Config):
+    weights: str | None = None
+
+
+class ServeSettings(Config):
+    serve: ServeConfig = ServeConfig()
+    limits: Limits = Limits()
+    detector: _DetectorPlace = _DetectorPlace()
+
+
+class Arguments(Config):
+    models: dict[str, str]
+    keys_file: str | None = None
+    allow_anyone: bool = False
+    precision: str = "auto"
+    settings: ServeSettings
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Arguments":
+        """From the `args` of a Serve YAML file, where `model` is short for one model, or from `uncap serve`."""
+        own = ("models", "keys_file", "allow_anyone", "precision")
+        for key in given:
+            if key not in (known := [*own, "model", "settings"]):
+                raise refuse_unknown("argument", key, known)
+        models = given.get("models") or ({"default": given["model"]} if given.get("model") else None)
+        if not isinstance(models, Mapping):
+            raise InputError("the service has no model. Give it `model: run/model`, or `models: {name: bundle}`.")
+        settings = configure(ServeSettings, flatten(given.get("settings") or {}))
+        return cls(**{key: given[key] for key in own if key in given} | {"models": dict(models)}, settings=settings)

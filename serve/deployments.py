@@ -1,0 +1,104 @@
+"""The three deployments. Each only places a stage on Ray Serve; torch is imported by those that need it."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from fastapi import FastAPI
+from ray import serve
+
+from uncap.cluster.storage import Location
+from uncap.serve.config import Arguments
+from uncap.serve.guards import Gate, is_loopback
+from uncap.serve.schemas import Detected, Options, Result
+from uncap.serve.service import Service
+from uncap.serve.web import create_app
+
+
+def _keep_to_loopback() -> None:
+    """Every replica opens a gRPC port on all interfaces, with no setting for it, even in a cluster on loopback."""
+    from ray.serve._private import replica
+
+    bind = getattr(replica, "add_port_to_grpc_server", None)
+    if bind and is_loopback(ray.util.get_node_ip_address()):
+        replica.add_port_to_grpc_server = lambda server, at: bind(server, at.replace("[::]", "127.0.0.1"))
+
+
+def _prepare(threads: int) -> Any:
+    """Returns the replica's device."""
+    import torch
+
+    from uncap.models.devices import best_device
+
+    _keep_to_loopback()
+    torch.set_num_threads(threads)
+    return best_device() if ray.get_gpu_ids() else torch.device("cpu")
+
+
+class Detector:
+    def __init__(self, identity: dict[str, Any], precision: str, megapixels: float, threads: int, batch: int) -> None:
+        from uncap.models.detectors import DetectorIdentity
+        from uncap.serve.stages import DetectorStage
+
+        self._stage = DetectorStage(DetectorIdentity(**identity), precision, megapixels, _prepare(threads))
+        self.detect.set_max_batch_size(batch)
+
+    # Nobody waits for a batch to fill: it is whatever came in while the last one ran.
+    @serve.batch(batch_wait_timeout_s=0)
+    async def detect(self, images: list[bytes]) -> list[Detected | Result]:
+        return await asyncio.to_thread(self._stage, images)
+
+
+class Captioner:
+    async def __init__(self, bundle: str, identity: dict[str, Any], batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
+        from uncap.models.detectors import DetectorIdentity
+        from uncap.serve.stages import CaptionerStage
+
+        self._stage = CaptionerStage(Location.of(bundle), DetectorIdentity(**identity), _prepare(1))
+        self.caption.set_max_batch_size(batch)
+        if reload_seconds:
+            self._watching = asyncio.create_task(self._watch(reload_seconds))
+
+    async def _watch(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            await asyncio.to_thread(self._stage.reload)
+
+    @serve.batch(batch_wait_timeout_s=0)
+    async def caption(self, requests: list[tuple[Detected, Options]]) -> list[Result]:
+        return await asyncio.to_thread(self._stage, requests)
+
+
+class _Handles:
+    def __init__(self, detector: Any, captioners: Mapping[str, Any]) -> None:
+        self._detector, self._captioners, self.names = detector, captioners, list(captioners)
+        self._application = serve.get_replica_context().app_name
+
+    async def caption(self, name: str, image: bytes, options: Options) -> Result:
+        detected = await self._detector.detect.remote(image)
+        if isinstance(detected, Result):
+            return detected
+        result: Result = await self._captioners[name].caption.remote((detected, options))
+        return result
+
+    async def ready(self) -> bool:
+        """A replica is running only once its constructor has loaded and warmed its model."""
+        application = (await asyncio.to_thread(serve.status)).applications.get(self._application)
+        return bool(application) and all(d.replica_states.get("RUNNING") for d in application.deployments.values())
+
+
+@serve.ingress()
+class Ingress:
+    def __init__(self, detector: Any, captioners: Mapping[str, Any], arguments: Arguments, gate: Gate) -> None:
+        _keep_to_loopback()
+        self._service, self._gate = Service(_Handles(detector, captioners), arguments.settings), gate
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_app(self._service, self._gate)
+
+    async def drain(self) -> None:
+        """Refuses new work, and returns once the rest has been answered."""
+        self._service.admission.draining = True
+        while self._service.admission.requests:
+            await asyncio.sleep(0.05)

@@ -1,0 +1,101 @@
+"""The work of a detector replica and of a captioner replica, on one batch. It needs no Ray.
+
+Each image has an outcome of its own, because an exception would fail all of its batch.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from PIL import Image
+from safetensors.torch import load, save
+
+from uncap.cluster.storage import Location
+from uncap.models.bundle import MANIFEST, Bundle, Caption
+from uncap.models.detectors import DetectorIdentity, load_detector
+from uncap.models.errors import InputError
+from uncap.models.images import UnreadableImage, decode
+from uncap.models.regions import Regions
+from uncap.pipelines.bundles import read_bundle
+from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
+
+log = logging.getLogger("ray.serve")
+
+
+class DetectorStage:
+    def __init__(self, identity: DetectorIdentity, precision: str, megapixels: float, device: torch.device) -> None:
+        self._detector, self._megapixels = load_detector(identity, precision, device), megapixels
+        self._detector.detect([self._detector.prepare(Image.radial_gradient("L").convert("RGB"))])
+
+    def __call__(self, images: Sequence[bytes]) -> list[Detected | Result]:
+        outcomes: dict[int, Detected | Result] = {}
+        sizes, prepared = {}, []
+        for number, data in enumerate(images):
+            try:
+                picture = decode(data, self._megapixels)
+            except UnreadableImage as error:
+                outcomes[number] = Result(status="unreadable", reason=str(error))
+                continue
+            sizes[number] = picture.size
+            prepared.append(self._detector.prepare(picture))
+        for (number, size), regions in zip(sizes.items(), self._detector.detect(prepared), strict=True):
+            outcomes[number] = Detected(save(regions.tensors()), *size)
+        return [outcomes[number] for number in range(len(images))]
+
+
+def _result(caption: Caption, image: Detected, alternatives: int) -> Result:
+    def pixels(box: tuple[float, ...]) -> tuple[float, float, float, float]:
+        x1, y1, x2, y2 = (
+            round(share * side, 1) for share, side in zip(box, (image.width, image.height) * 2, strict=True)
+        )
+        return x1, y1, x2, y2
+
+    return Result(
+        status=caption.status,
+        caption=caption.text,
+        score=caption.score,
+        alternatives=[Alternative(caption=text, score=score) for text, score in caption.alternatives[:alternatives]],
+        regions=[Region(term=found.term, score=found.score, box=pixels(found.box)) for found in caption.regions],
+        width=image.width,
+        height=image.height,
+        reason=caption.reason,
+    )
+
+
+class CaptionerStage:
+    def __init__(self, location: Location, detector: DetectorIdentity, device: torch.device) -> None:
+        self._location, self._detector, self._device = location, detector, device
+        self._manifest = (location / MANIFEST).read()
+        self._bundle = self._load()
+
+    def _load(self) -> Bundle:
+        bundle = read_bundle(self._location)
+        if not bundle.detector.same_as(self._detector):
+            raise InputError(f"{self._location} needs {bundle.detector}, and the service runs {self._detector}.")
+        bundle.captioner.to(self._device)
+        bundle.warm_up()
+        return bundle
+
+    def reload(self) -> None:
+        """Takes up a bundle that has replaced ours. Until it is whole, loaded and warm, the old one answers."""
+        try:
+            manifest = (self._location / MANIFEST).read()
+            if manifest != self._manifest:
+                self._bundle, self._manifest = self._load(), manifest
+                log.info(f"Serving the new bundle in {self._location}.")
+        except (ValueError, OSError) as error:
+            log.warning(f"Still serving the old bundle: {error}")
+
+    def __call__(self, requests: Sequence[tuple[Detected, Options]]) -> list[Result]:
+        bundle, alike = self._bundle, defaultdict(list)
+        for number, (_, options) in enumerate(requests):
+            alike[options.beams, options.max_words].append(number)
+        results, usual = {}, bundle.recipe.decoding
+        for (beams, words), numbers in alike.items():
+            words = words or usual.max_words
+            changes = {"beams": beams or usual.beams, "max_words": words, "min_words": min(words, usual.min_words)}
+            images = [Regions(**load(requests[number][0].regions)) for number in numbers]
+            for number, caption in zip(numbers, bundle.caption(images, usual.model_copy(update=changes)), strict=True):
+                results[number] = _result(caption, requests[number][0], requests[number][1].alternatives)
+        return [results[number] for number in range(len(requests))]

@@ -1,0 +1,109 @@
+"""Ray Tune with Optuna and ASHA. Import this only once a cluster is connected.
+
+The Optuna study is the sweep's one record: a sweep resumes by asking it what is left to do, and needs none of
+Ray Tune's own pickled state.
+"""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from uncap.cluster.connection import environment
+from uncap.pipelines.settings import SweepConfig
+from uncap.tune.spaces import Space
+from uncap.tune.study import Study, outcome
+from uncap.tune.trial import QUARTERS, Trial
+
+log = logging.getLogger(__name__)
+
+# Ctrl-C is ours to handle; and Ray would otherwise write its own logs of each trial.
+_TUNE = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_CHDIR_TO_TRIAL_DIR": "0"}
+
+
+class _Search(OptunaSearch):
+    """Numbers trials as the study does, and records why one ended, which OptunaSearch does not."""
+
+    def suggest(self, trial_id: str) -> dict[str, Any]:
+        return {"settings": super().suggest(trial_id), "number": self._ot_trials[trial_id].number}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        trial, result = self._ot_trials[trial_id], result or {}
+        if error or "failure" in result:
+            trial.set_user_attr("failure", result.get("failure", "its worker was lost"))
+            self._ot_study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+        elif result.get("quarter") == QUARTERS[-1]:
+            self._ot_study.tell(trial, result["objective"], skip_if_finished=True)
+        else:
+            self._ot_study.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "failure" not in result:
+            self._ot_trials[trial_id].report(result["objective"], result["quarter"])
+
+    def save(self, checkpoint_path: str) -> None:
+        """The study has everything."""
+
+
+class _Progress(tune.Callback):
+    def __init__(self, study: Study, advance: Callable[[int], None]) -> None:
+        self.study, self.advance = study, advance
+        self.told = {trial.number for trial in study.ended()}
+
+    def on_step_end(self, **_: Any) -> None:
+        for trial in self.study.ended():
+            if trial.number not in self.told:
+                self.told.add(trial.number)
+                self.study.save()
+                log.info(f"Trial {trial.number}: {outcome(trial)}.")
+                self.advance(len(self.told))
+
+
+def _trainable(config: dict[str, Any], trial: Trial) -> None:
+    try:
+        trial(config["number"], config["settings"], tune.report)
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
+        tune.report({"objective": float("nan"), "quarter": QUARTERS[-1], "failure": cause, "done": True})
+
+
+def search(
+    study: Study,
+    trial: Trial,
+    space: Space,
+    config: SweepConfig,
+    count: int,
+    *,
+    at_once: int,
+    resources: dict[str, float],
+    advance: Callable[[int], None],
+) -> None:
+    """Adds `count` trials to the study."""
+    # A resumed sweep must not draw its first trials again.
+    seed = (trial.recipe.seed + 1_000_003 * len(study.ended())) % 2**32
+    samplers = optuna.samplers
+    sampler = (
+        samplers.TPESampler(n_startup_trials=6, seed=seed) if config.sampler == "tpe" else samplers.RandomSampler(seed)
+    )
+    asha = ASHAScheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
+    with tempfile.TemporaryDirectory(prefix="uncap-tune-") as folder, environment(_TUNE):
+        tune.Tuner(
+            tune.with_resources(tune.with_parameters(_trainable, trial=trial), tune.PlacementGroupFactory([resources])),
+            tune_config=tune.TuneConfig(
+                search_alg=_Search(
+                    space, "objective", "max", sampler=sampler, study_name=study.NAME, storage=study.storage
+                ),
+                scheduler=asha if config.early_stopping else None,
+                num_samples=count,
+                max_concurrent_trials=at_once,
+                reuse_actors=True,
+                trial_dirname_creator=lambda started: started.trial_id,
+            ),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0, callbacks=[_Progress(study, advance)]),
+        ).fit()

@@ -1,0 +1,94 @@
+"""Search spaces: the default one, which every method takes its own part of, and users' in YAML."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from uncap.cluster.storage import Location
+from uncap.models.config import configure, flatten, keys_of, refuse_unknown
+from uncap.models.errors import InputError
+from uncap.models.methods import Recipe
+from uncap.pipelines.settings import parse_yaml
+
+Space = dict[str, BaseDistribution]
+
+DEFAULT_SPACE: dict[str, Any] = {
+    "training.learning_rate": {"low": 5e-4, "high": 6e-3, "log": True},
+    "training.label_smoothing": {"low": 0.0, "high": 0.2},
+    "captioner.dropout": {"low": 0.0, "high": 0.3},
+    "captioner.feature_noise": {"low": 0.0, "high": 1.5},
+    "pairing.candidates": {"low": 1, "high": 32, "log": True},
+    "pairing.concepts": {"low": 4, "high": 20},
+    "pairing.shown": {"low": 2, "high": 8},
+    "pairing.dropped": {"low": 0.0, "high": 0.6},
+    "pairing.added": {"low": 0, "high": 8},
+    "pairing.frequency_weight": {"low": 0.0, "high": 1.0},
+    "decoding.length_penalty": {"low": 0.5, "high": 1.5},
+}
+# Trials share one corpus and one grounding.
+_SHARED = ("method", "corpus.", "pairing.max_terms", "decoding.blocked")
+_FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
+
+
+def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    return configure(type(recipe), recipe.model_dump(), settings)
+
+
+def _distribution(key: str, given: Any, recipe: Recipe) -> BaseDistribution:
+    """Every choice, and both ends of a range, must be valid, so that no trial fails for a slip of the pen."""
+
+    def valid(value: Any) -> Any:
+        return flatten(with_settings(recipe, {key: value}).model_dump())[key]
+
+    if isinstance(given, list) and given:
+        return CategoricalDistribution(list(dict.fromkeys(map(valid, given))))
+    if not isinstance(given, Mapping) or not {"low", "high"} <= given.keys() <= {"low", "high", "log"}:
+        raise InputError(f"{key} has no range. {_FORM}")
+    low, high, log = valid(given["low"]), valid(given["high"]), bool(given.get("log"))
+    if type(low) not in (int, float) or type(high) is not type(low) or low > high or (log and low <= 0):
+        raise InputError(f"{key} cannot range from {low} to {high}{' on a log scale' * log}. {_FORM}")
+    return IntDistribution(low, high, log) if isinstance(low, int) else FloatDistribution(low, high, log)
+
+
+def _entries(document: Any, prefix: str = "") -> dict[str, Any]:
+    """Sections may be nested or dotted, as in any file of settings."""
+    if not isinstance(document, Mapping) or {"low", "high"} & document.keys():
+        return {prefix[:-1]: document}
+    return {key: value for name, part in document.items() for key, value in _entries(part, f"{prefix}{name}.").items()}
+
+
+def make_space(file: Location | None, recipe: Recipe, fixed: Collection[str]) -> Space:
+    """A setting that the user has fixed is left out of the default space."""
+    known = list(keys_of(type(recipe)))
+    if file is None:
+        wanted = {key: given for key, given in DEFAULT_SPACE.items() if key in known and key not in fixed}
+        if not wanted:
+            raise InputError("every setting of the default space has been fixed. Give --space, or fix fewer.")
+        return {key: _distribution(key, given, recipe) for key, given in wanted.items()}
+    entries = _entries(parse_yaml(file))
+    try:
+        if not entries or "" in entries:
+            raise InputError(f"it maps no setting to a range. {_FORM}")
+        for key in entries:
+            if key not in known:
+                raise refuse_unknown("setting", key, known)
+            if key.startswith(_SHARED):
+                raise InputError(
+                    f"{key} cannot be searched, since trials share one corpus. Run a sweep for each value."
+                )
+        return {key: _distribution(key, given, recipe) for key, given in entries.items()}
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def default_point(space: Space, recipe: Recipe) -> dict[str, Any]:
+    """The recipe's own values, where the space has them."""
+
+    def within(distribution: Any, value: Any) -> bool:
+        if isinstance(distribution, CategoricalDistribution):
+            return value in distribution.choices
+        return value is not None and distribution.low <= value <= distribution.high
+
+    values = flatten(recipe.model_dump())
+    return {key: values[key] for key, distribution in space.items() if within(distribution, values[key])}

@@ -1,0 +1,74 @@
+"""One trial: it trains in three stretches, and is judged after each."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uncap.cluster.resources import Workers
+from uncap.cluster.storage import Location
+from uncap.models.devices import best_device
+from uncap.models.examples import Examples
+from uncap.models.methods import Recipe
+from uncap.models.training import read_checkpoint
+from uncap.pipelines.bundles import write_bundle
+from uncap.pipelines.ground import Grounded
+from uncap.pipelines.runs import Run
+from uncap.pipelines.train import TrainingJob, assemble, inventory_of
+from uncap.tune.objective import Judge
+from uncap.tune.spaces import with_settings
+
+QUARTERS = (1, 2, 4)
+
+_State = tuple[dict[str, Tensor], list[dict[str, float]]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """workers: those of a trial on Ray Train; None for one that trains in its own process, which starts far sooner."""
+
+    folder: Location
+    recipe: Recipe
+    grounded: Grounded
+    judge: Judge
+    workers: Workers | None
+    one_machine: bool
+
+    def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+        """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
+        recipe, run = with_settings(self.recipe, settings), Run(self.folder / str(number))
+        examples = self.grounded.examples(recipe)
+        total = recipe.training.all_epochs * recipe.training.steps_per_epoch(len(examples.training))
+        stops = [-(-total * quarter // 4) for quarter in QUARTERS]
+        stretches = partial(self._on_trainers, self.workers, run) if self.workers else self._here
+        for quarter, (weights, history) in zip(QUARTERS, stretches(recipe, examples, stops), strict=False):
+            facts = {"run": f"trial {number}", "last_epoch": history[-1] if history else {}}
+            bundle = assemble(recipe, self.grounded, examples, weights, facts)
+            bundle.captioner.to(best_device())
+            score = self.judge([caption.text for caption in bundle.caption(self.judge.images)])
+            if quarter == QUARTERS[-1]:
+                write_bundle(bundle, run.model)
+            report({"objective": score, "quarter": quarter})
+
+    def _here(self, recipe: Recipe, examples: Examples, stops: list[int]) -> Iterator[_State]:
+        training = recipe.begin_training(inventory_of(self.grounded), examples, best_device())
+        for stop in stops:
+            for _ in training.steps(stop):
+                pass
+            yield training.captioner.state_dict(), training.history
+
+    def _on_trainers(
+        self, workers: Workers, run: Run, recipe: Recipe, examples: Examples, stops: list[int]
+    ) -> Iterator[_State]:
+        """A trainer for each stretch: one that is stopped from outside never gives its CPUs back."""
+        from uncap.cluster.trainers import run_on_trainers
+
+        torch.set_num_threads(1)
+        job = TrainingJob(run, "trial", recipe, inventory_of(self.grounded))
+        job.write_examples(examples)
+        for stop in stops:
+            run_on_trainers(partial(job, until=stop), self.one_machine, workers, run.checkpoints, f"ray-{stop}")
+            yield read_checkpoint(job.checkpoint.read())
