@@ -66,6 +66,21 @@ def _logs_to(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextmanager
+def _native_errors_to(file: Path) -> Iterator[None]:
+    """Ray's C++ writes notices to descriptor 2 whatever it is told. Python keeps the terminal, on another."""
+    sys.stderr.flush()
+    before = sys.stderr
+    with os.fdopen(os.dup(2), "w", 1, before.encoding, before.errors) as terminal, file.open("ab") as sink:
+        sys.stderr = terminal
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(terminal.fileno(), 2)
+            sys.stderr = before
+
+
+@contextmanager
 def _token() -> Iterator[None]:
     """The user's Ray token if there is one, so that their other Ray tools reach the cluster; else a one-off."""
     from ray._raylet import AuthenticationTokenLoader
@@ -107,6 +122,9 @@ def check_reachable(address: str) -> None:
 class Cluster:
     """Connects when work first needs it. On leaving, it undoes what it did and no more."""
 
+    owns_terminal = False
+    """Set by the command line. In another program, its standard error is left alone."""
+
     def __init__(self, address: str | None = None) -> None:
         self.address = named_address(address)
         self.own = False
@@ -144,6 +162,8 @@ class Cluster:
         self.logs = Path(getattr(context, "address_info", {}).get("session_dir") or tempfile.gettempdir()) / "logs"
         self.logs.mkdir(exist_ok=True)
         self._undo.enter_context(_logs_to(logging.FileHandler(self.logs / f"uncap-{os.getpid()}.log")))
+        if self.owns_terminal:
+            self._undo.enter_context(_native_errors_to(self.logs / f"uncap-{os.getpid()}.err"))
         log.debug(f"Ray's logs are in {self.logs}.")
 
     def _join(self, options: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,17 +16,18 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from uncap.models.captioners.base import Captioner
-from uncap.models.decoding import DecodingConfig, Rules, beam_search
+from uncap.models.decoding import Beam, DecodingConfig, Rules, beam_search
 from uncap.models.detectors import DetectorIdentity, back_end
 from uncap.models.errors import InputError
 from uncap.models.grounding import Grounding
 from uncap.models.methods import Recipe, make_recipe
 from uncap.models.regions import Regions
 from uncap.models.retrieval import Consensus
-from uncap.models.scenes import Inventory
+from uncap.models.scenes import Inventory, Scenes
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.terms import Term
+from uncap.models.text.translation import translate
 from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.text.words import TOKENISER_VERSION
 from uncap.models.versions import StoredFormat
@@ -168,9 +169,7 @@ class Bundle:
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
         regions, grounding = regions.to(torch.float32), self.grounding
         shown = self.recipe.build_pairing().show(regions, grounding)
-        device = next(self.captioner.parameters()).device
-        rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
-        beams = beam_search(self.captioner, shown.to(device), decoding, rules)
+        beams = self.search(shown, decoding)
         if len(self.consensus):
             beams = self.consensus.rerank(beams, grounding.evidence(grounding.best(regions)[0]), self.recipe.reranking)
         captions = []
@@ -180,18 +179,21 @@ class Bundle:
                 captions.append(Caption("ok", *written[0], alternatives=written[1:], regions=detections))
             else:
                 captions.append(Caption("nothing_detected", reason="nothing that the model knows was found in it"))
+        if decoding.translate:
+            texts = translate([caption.text for caption in captions], decoding.translate, decoding.translator)
+            captions = [replace(one, text=text, alternatives=[]) for one, text in zip(captions, texts, strict=True)]
         return captions
 
+    def search(self, scenes: Scenes, decoding: DecodingConfig) -> list[list[Beam]]:
+        device = next(self.captioner.parameters()).device
+        rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
+        return beam_search(self.captioner, scenes.to(device), decoding, rules)
+
     def _name(self, shown: Regions) -> list[list[Detection]]:
-        """Names each region after an object, leaning to the terms that the corpus uses most."""
-        grounding, detector = self.grounding, back_end(self.detector.name)
-        objects = grounding.objects.nonzero()[:, 0]
-        logits = detector.logits(shown, grounding.queries[objects])
-        merit = logits + 0.3 * grounding.shares[objects].log()
-        best = merit.masked_fill(logits < detector.found_logit, -torch.inf).argmax(dim=2, keepdim=True)
-        logits = logits.gather(2, best)[..., 0]
-        named = shown.present & (logits >= detector.found_logit)
-        columns = (objects[best[..., 0]], logits.sigmoid(), shown.boxes, named)
+        grounding = self.grounding
+        terms, logits = grounding.name(shown)
+        named = shown.present & (logits >= back_end(grounding.detector).found_logit)
+        columns = (terms, logits.sigmoid(), shown.boxes, named)
         return [
             [
                 Detection(grounding.terms[term].name, score, tuple(box))

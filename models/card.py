@@ -27,7 +27,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         else "none",
         "Blocked words": f"{len(bundle.recipe.decoding.blocked):,}",
         "Object terms": f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images",
-        "Object coverage": f"{coverage['object_coverage']:.1%} of mentions",
+        "Object coverage": f"{facts['training_coverage']:.1%} of the objects named were shown in training",
         "Vocabulary": f"{len(bundle.vocabulary.words):,} words",
         "Parameters": f"{sum(parameter.numel() for parameter in bundle.captioner.parameters()):,}",
         "Training": f"{last['epoch']} epochs, {last['step']:,} steps",

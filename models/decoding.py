@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
@@ -28,6 +28,10 @@ class DecodingConfig(Config):
     """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
     blocked: tuple[str, ...] = ()
     """Words and phrases that no caption may hold, as from --block. In training, their sentences are skipped."""
+    translate: Literal["fr", "de", "ro"] | None = None
+    """OC's baseline: English captions are translated into this language. The block list sees the English only."""
+    translator: str = "google-t5/t5-small"
+    """The hub name or folder of the T5 model that does it."""
 
     @field_validator("blocked", mode="before")
     @classmethod

@@ -92,7 +92,24 @@ class Grounding:
         """The mask of the terms that the corpus names and the detector can score."""
         return self.queries.any(dim=1) & (self.shares > 0)
 
+    def held(self, regions: Regions) -> Tensor:
+        """(images, terms): whether each image holds each term."""
+        return self.best(regions)[0] >= self.thresholds
+
+    def name(self, regions: Regions) -> tuple[Tensor, Tensor]:
+        """Each region's object term and its logit, leaning to the terms that the corpus uses most."""
+        objects, detector = self.objects.nonzero()[:, 0], back_end(self.detector)
+        logits = detector.logits(regions, self.queries[objects])
+        merit = logits + 0.3 * self.shares[objects].log() - 100 * (logits < detector.found_logit)
+        best = merit.argmax(dim=-1, keepdim=True)
+        return objects[best[..., 0]], logits.gather(-1, best)[..., 0]
+
+    @cached_property
+    def nouns(self) -> Tensor:
+        """The mask of the terms for things that the corpus names."""
+        return torch.tensor([term.kind == "object" for term in self.terms]) & (self.shares > 0)
+
     @cached_property
     def objects(self) -> Tensor:
-        """The mask of the terms for things that the corpus names and some training image holds."""
-        return torch.tensor([term.kind == "object" for term in self.terms]) & (self.found > 0) & (self.shares > 0)
+        """Those of them that some training image holds."""
+        return self.nouns & (self.found > 0)

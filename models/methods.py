@@ -15,8 +15,9 @@ from uncap.models.decoding import DecodingConfig
 from uncap.models.errors import InputError
 from uncap.models.examples import Examples
 from uncap.models.pairing.base import Pairing, PairingConfig
+from uncap.models.pairing.baselines import PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
 from uncap.models.pairing.concepts import Concepts, ConceptsConfig
-from uncap.models.pairing.matched import Matched, MatchedConfig, Supervised, WholeImageConfig
+from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
 from uncap.models.retrieval import RerankingConfig
 from uncap.models.scenes import Inventory
@@ -76,7 +77,13 @@ class MatchedRecipe(Recipe):
 
 class SupervisedRecipe(Recipe):
     method: str = "supervised"
-    pairing: WholeImageConfig = WholeImageConfig()
+    pairing: SupervisedConfig = SupervisedConfig()
+    captioner: TransformerConfig = TransformerConfig()
+
+
+class PseudoPairsRecipe(Recipe):
+    method: str = "pseudo-pairs"
+    pairing: PseudoPairsConfig = PseudoPairsConfig()
     captioner: TransformerConfig = TransformerConfig()
 
 
@@ -92,9 +99,8 @@ class CoarseRecipe(FineRecipe):
 
 
 # OC, section 4.
-_OBJECT_CENTRIC_PAPER = {
+_OC_PAPER: dict[str, Any] = {
     "corpus": {"min_words": 5, "max_words": 20, "split_paragraphs": False},
-    "pairing": {"shown": None},
     "captioner": {"width": 512, "feed_forward": 2048, "heads": 8, "decoder_layers": 1, "feature_noise": 0},
     "training": {
         "epochs": 30,
@@ -137,12 +143,23 @@ _SRE_PAPER = {
     "decoding": {"beams": 5, "min_words": 1, "max_words": 20, "length_penalty": 0, "no_repeat": 0},
 }
 
+
+def _oc_paper(**pairing: Any) -> dict[str, Any]:
+    return {"paper": _OC_PAPER | {"pairing": pairing}}
+
+
 METHODS = {
     "matched": Method(MatchedRecipe, Matched, Transformer),
-    "object-centric": Method(ObjectCentricRecipe, ObjectCentric, Transformer, {"paper": _OBJECT_CENTRIC_PAPER}),
+    "object-centric": Method(
+        ObjectCentricRecipe,
+        ObjectCentric,
+        Transformer,
+        _oc_paper(shown=None, attributes=False, relationships=False, richer="add"),
+    ),
     "sre-fine": Method(FineRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
     "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
-    "supervised": Method(SupervisedRecipe, Supervised, Transformer),
+    "supervised": Method(SupervisedRecipe, Supervised, Transformer, _oc_paper(regions=36, concepts=0)),
+    "pseudo-pairs": Method(PseudoPairsRecipe, PseudoPairs, Transformer, _oc_paper(shown=None)),
 }
 DEFAULT_METHOD = "matched"
 

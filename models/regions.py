@@ -87,3 +87,18 @@ def corners(centred: Tensor) -> Tensor:
     """(..., 4) centre x, centre y, width, height -> x1, y1, x2, y2, clipped to the image."""
     centre, half = centred[..., :2], centred[..., 2:] / 2
     return torch.cat([centre - half, centre + half], dim=-1).clamp(0, 1)
+
+
+def overlap(first: Tensor, second: Tensor) -> Tensor:
+    """The intersection over union of (..., 4) boxes."""
+    sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
+    shared = sides.clamp(min=0).prod(dim=-1)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(dim=-1) for boxes in (first, second))
+    return shared / (areas - shared).clamp(min=1e-9)
+
+
+def gap(first: Tensor, second: Tensor) -> Tensor:
+    """How far apart (..., 4) boxes are, along the axis on which they are further; not above 0 if they touch."""
+    return (torch.maximum(first[..., :2], second[..., :2]) - torch.minimum(first[..., 2:], second[..., 2:])).amax(
+        dim=-1
+    )

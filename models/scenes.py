@@ -12,12 +12,12 @@ from torch import Tensor
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.text.english import Kind
-from uncap.models.text.terms import Term
+from uncap.models.text.terms import Term, TermKind
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
 
 NO_CONCEPT = -1
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[TermKind, ...] = (*get_args(Kind), "attribute-object")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from PIL import Image
 from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle
 from uncap.models.card import model_card
-from uncap.models.detectors import Detector, DetectorIdentity, load_detector
+from uncap.models.detectors import Detector, DetectorIdentity, back_end, load_detector
 from uncap.models.detectors.weights import pin
 from uncap.models.devices import check_precision
 from uncap.models.errors import InputError
@@ -46,6 +46,11 @@ def read_bundle(location: Location) -> Bundle:
 
 def detector_of(bundle: Bundle, weights: str | None) -> DetectorIdentity:
     """The bundle's detector, perhaps with its weights in another place."""
+    if not back_end(bundle.detector.name).reads_images:
+        raise InputError(
+            "this model was trained on imported features, so it captions stores only. "
+            "Import the images' features with uncap extract --from-features, and caption them with --store."
+        )
     if weights is None:
         return bundle.detector
     return bundle.detector.model_copy(update={"weights": pin(weights), "revision": None})

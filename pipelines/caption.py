@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from uncap.cluster.actors import run_on_actors
+from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
@@ -44,7 +44,7 @@ class Captioning:
     location: Location
     bundle: Bundle
     decoding: DecodingConfig
-    detector: DetectorIdentity
+    weights: str | None
     precision: str
     limits: Limits
 
@@ -56,9 +56,12 @@ class Captioning:
         limits, decoding = ({k: v for k, v in given.items() if k.startswith(part)} for part in ("limits", "decoding"))
         bundle = read_bundle(model)
         recipe = configure(type(bundle.recipe), bundle.recipe.model_dump(), decoding)
-        detector = detector_of(bundle, given.get("detector.weights"))
-        within = limits_from(limits)
-        return cls(model, bundle, with_block_list(recipe.decoding, block, within), detector, precision, within)
+        within, weights = limits_from(limits), given.get("detector.weights")
+        return cls(model, bundle, with_block_list(recipe.decoding, block, within), weights, precision, within)
+
+    @property
+    def detector(self) -> DetectorIdentity:
+        return detector_of(self.bundle, self.weights)
 
 
 def _caption_rows(bundle: Bundle, decoding: DecodingConfig, rows: Sequence[Row]) -> dict[str, Caption]:
@@ -125,7 +128,7 @@ def _declined(failures: Sequence[Failure]) -> dict[str, Caption]:
 
 def _caption_store(captioning: Captioning, store: Store, cluster: Cluster) -> dict[str, Caption]:
     bundle, decoding = captioning.bundle, captioning.decoding
-    results: Iterator[dict[str, Caption]]
+    results: Iterator[dict[str, Caption] | Fatal]
     if len(store) <= _FEW_STORED:
         results = (_caption_rows(bundle, decoding, read_shard(store.location, shard)) for shard in store.shards)
     else:
@@ -134,6 +137,8 @@ def _caption_store(captioning: Captioning, store: Store, cluster: Cluster) -> di
     captions: dict[str, Caption] = {}
     with progress("Captioning", len(store)) as advance:
         for result in results:
+            if isinstance(result, Fatal):
+                raise RuntimeError(f"the workers die on {store.shards[result.job]}. Do they have enough memory?")
             captions |= result
             advance(len(captions))
     return dict(sorted((_declined(list(store.ledger.values())) | captions).items()))

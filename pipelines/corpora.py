@@ -21,6 +21,7 @@ from uncap.pipelines.formats.dictionaries import read_dictionary
 from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import Record, Records, read_records, require_images
+from uncap.pipelines.formats.relationships import Relationships, read_relationships
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.formats.terms import read_terms
 from uncap.pipelines.formats.text import read_text
@@ -37,6 +38,7 @@ class TextFiles:
     pairs: Location | None = None
     terms: Location | None = None
     dictionary: Location | None = None
+    relationships: Location | None = None
     exclude: Location | None = None
     column: str | None = None
     split: str | None = None
@@ -54,11 +56,13 @@ class Text:
     described: frozenset[str]
     excluded: Callable[[str], bool]
     names: dict[str, tuple[str, ...]]
+    relationships: Relationships | None = None
 
     def inputs(self) -> dict[str, Any]:
         return {
             "sentences": {"source": self.source.uri, "count": len(self.corpus), "hash": self.corpus.digest},
             "terms": {"count": len(self.terms), "hash": digest([term.model_dump() for term in self.terms])},
+            "relationships": {"hash": digest(self.relationships and self.relationships.boxes)},
         }
 
     def training_images(self, ids: Sequence[str]) -> list[str]:
@@ -111,6 +115,8 @@ def _check_files(files: TextFiles, recipe: Recipe) -> None:
         raise InputError(f"{recipe.method} learns from pairs alone. Give --pairs FILE, and no --sentences.")
     if not files.sentences and not files.pairs:
         raise InputError("there is no text to learn from. Give --sentences FILE.")
+    if files.relationships and not recipe.build_pairing().takes_relationships:
+        raise InputError("--relationships is for object-centric with pairing.relationships=true. Leave it out.")
     if files.dictionary and recipe.corpus.language == "en":
         raise InputError("--dictionary is for sentences in another language than English. Name it with --language.")
 
@@ -131,6 +137,7 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     _check_files(files, recipe)
     listed = read_terms(files.terms, limits) if files.terms else None
     dictionary = read_dictionary(files.dictionary, limits) if files.dictionary else {}
+    related = read_relationships(files.relationships, limits) if files.relationships else None
     excluded, all_records = _excluded(files.exclude, limits), Records()
 
     def read(file: Location | None) -> list[Record]:
@@ -164,4 +171,4 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
             "--terms: on each line a word of the corpus, a tab, and its English."
         )
     described = frozenset(record.image[0] for record in loose if record.image)
-    return Text(file, corpus, terms, described, excluded, {record.key: record.image for record in paired})
+    return Text(file, corpus, terms, described, excluded, {record.key: record.image for record in paired}, related)

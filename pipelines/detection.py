@@ -31,11 +31,15 @@ def _prepare(detector: Detector, limits: Limits, image: ImageFile, data: bytes |
         picture = decode(data, limits.megapixels)
     except UnreadableImage as error:
         # A limit may be raised before the next run, so only other faults of the content last.
-        return Failure(image.id, _source(image), image.stamp, str(error), not isinstance(error, ImageTooLarge))
+        return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
     except Exception as error:
         reason = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
-        return Failure(image.id, _source(image), image.stamp, reason, lasting=False)
+        return failure_of(image, reason, lasting=False)
     return _Prepared(image, fingerprint(data), picture.size, detector.prepare(picture))
+
+
+def failure_of(image: ImageFile, reason: str, lasting: bool = True) -> Failure:
+    return Failure(image.id, _source(image), image.stamp, reason, lasting)
 
 
 def _source(image: ImageFile) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from uncap.cluster.storage import Location
-from uncap.models.config import configure
+from uncap.models.config import configure, refuse_unknown
 from uncap.models.detectors.classes import other_names
 from uncap.models.errors import InputError
 from uncap.models.metrics.chair import Chair
+from uncap.models.metrics.graphs import graph_scores, require_spice, spice
 from uncap.models.metrics.intervals import interval
 from uncap.models.metrics.toolkit import Scores, java_version, score
+from uncap.models.metrics.wmd import word_movers
 from uncap.models.text.cleaning import clean, plain
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.words import is_unspaced
@@ -23,6 +25,8 @@ from uncap.pipelines.formats.records import Record, read_records, require_images
 from uncap.pipelines.progress import count, tally
 
 log = logging.getLogger(__name__)
+
+_METRICS = {"wmd": word_movers, "graph": graph_scores, "spice": spice}
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class Extras:
     chair: Chair | None
     instances: dict[str, set[str]]
     corpus: set[tuple[str, ...]] | None
+    metrics: Sequence[str]
 
     @classmethod
     def read(
@@ -102,8 +107,16 @@ class Extras:
         instances: Location | None,
         synonyms: Location | None,
         sentences: Location | None,
+        metrics: Sequence[str],
         limits: Limits,
     ) -> "Extras":
+        for name in metrics:
+            if name not in _METRICS:
+                raise refuse_unknown("metric", name, list(_METRICS))
+            if name != "wmd" and references.language != "en":
+                raise InputError(f"--metric {name} parses English only. Leave it out.")
+        if "spice" in metrics:
+            require_spice()
         if synonyms and not instances:
             raise InputError("--synonyms is for CHAIR, which needs each image's objects. Add --instances FILE.")
         if instances and not synonyms and references.language != "en":
@@ -114,7 +127,7 @@ class Extras:
             names = {name: [] for name in classes} | read_synonyms(synonyms, limits)
         records = read_records(sentences, limits, default_split="train").kept if sentences else []
         corpus = {tuple(split_words(sentence)) for record in records for sentence in clean(record.text)}
-        return cls(Chair(names) if instances else None, held, corpus if sentences else None)
+        return cls(Chair(names) if instances else None, held, corpus if sentences else None, metrics)
 
 
 def figures(evaluations: Sequence[Evaluation], references: References, extras: Extras) -> dict[str, float]:
@@ -123,6 +136,8 @@ def figures(evaluations: Sequence[Evaluation], references: References, extras: E
     ours, written = first.scores.cider, [tuple(split_words(text)) for text in first.captions.values()]
     found = first.scores.overall | dict(zip(("CIDEr_low", "CIDEr_high"), interval([*ours.values()]), strict=True))
     found["Distinct"] = len(set(written) - {()}) / len(written)
+    for name in extras.metrics:
+        found |= _METRICS[name](first.captions, references.texts)
     if extras.corpus is not None:
         found["Copied"] = sum(words in extras.corpus for words in written) / len(written)
     if extras.chair:

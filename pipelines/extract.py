@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from uncap.cluster.actors import run_on_actors
+from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import capacity, inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.config import digest
 from uncap.models.detectors import DetectorIdentity
 from uncap.models.errors import InputError
-from uncap.pipelines.detection import ShardExtractor
+from uncap.pipelines.detection import Extracted, ShardExtractor, failure_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
 from uncap.pipelines.progress import count, progress, tally
@@ -41,7 +41,7 @@ def extract(
     images = listing.images if sample is None else sorted(listing.images, key=lambda image: digest(image.id))[:sample]
     check_place(location, detector)
     with location.claimed():
-        store = _open_or_create(location, detector)
+        store = open_or_create(location, detector)
         _recover(store, listing.images)
         waiting = _waiting(store, images, limits)
         try:
@@ -86,7 +86,7 @@ def account(
         )
 
 
-def _open_or_create(location: Location, detector: DetectorIdentity) -> Store:
+def open_or_create(location: Location, detector: DetectorIdentity) -> Store:
     if (location / MANIFEST).exists():
         return Store.open(location)
     store = Store(location, detector, [], [])
@@ -145,15 +145,30 @@ def _detect(
     make_worker = partial(ShardExtractor, store.location, detector, precision, limits)
     done, saved = 0, time.monotonic()
     with progress("Detecting", len(images)) as advance:
-        for result in run_on_actors(make_worker, jobs, workers):
-            if result.shard:
-                store.add(result.shard)
-            store.fail(result.failures)
-            if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
-                store.save()
-                saved = time.monotonic()
-            done += result.images
-            advance(done)
+        while jobs:
+            suspects: list[ImageFile] = []
+            for result in run_on_actors(make_worker, jobs, inference_workers(nodes_of(cluster), len(jobs))):
+                if not isinstance(result, Fatal):
+                    done += _take_in(store, result)
+                elif len(job := jobs[result.job]) == 1:
+                    done += _take_in(
+                        store, Extracted(1, None, [failure_of(job[0], "it kills the worker that reads it")])
+                    )
+                else:
+                    suspects += job
+                if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
+                    store.save()
+                    saved = time.monotonic()
+                advance(done)
+            # One by one, the images of a shard that killed its workers show which of them is to blame.
+            jobs = [[image] for image in suspects]
+
+
+def _take_in(store: Store, result: Extracted) -> int:
+    if result.shard:
+        store.add(result.shard)
+    store.fail(result.failures)
+    return result.images
 
 
 def _settle_vanished(store: Store, listing: Listing, prune: bool) -> None:

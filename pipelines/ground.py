@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from uncap.models.pairing.base import Material
 from uncap.models.ragged import Ragged
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.pipelines.corpora import Text
+from uncap.pipelines.formats.ids import match
+from uncap.pipelines.formats.relationships import Relationships
 from uncap.pipelines.progress import count, progress
 from uncap.pipelines.runs import versions
 from uncap.pipelines.store import Store
@@ -77,10 +80,27 @@ class Grounded:
         corpus, partners = self.text.corpus, self.text.partners(self.ids)
         if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
             log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
-        material = Material(self.mentions, partners, self.grounding, lambda: self.store.batches(self.ids))
+        related = (
+            place_relationships(self.text.relationships, self.store, self.ids) if self.text.relationships else None
+        )
+        scan = partial(self.store.batches, self.ids)
+        material = Material(self.mentions, partners, self.grounding, scan, lambda: corpus.graphs, related)
         mixed = not all(corpus.images)
         repeats = torch.where(partners >= 0, recipe.corpus.pair_repeats if mixed else 1, 1)
-        return Examples.of(corpus.tokens(), recipe.build_pairing().pair(material), corpus.held_out(), repeats)
+        examples = Examples.of(corpus.tokens(), recipe.build_pairing().pair(material), corpus.held_out(), repeats)
+        if not len(examples.training):
+            raise InputError(f"{recipe.method} found an image for no sentence. Loosen its pairing settings.")
+        return examples
+
+
+def place_relationships(given: Relationships, store: Store, ids: Sequence[str]) -> dict[int, Tensor]:
+    """Place among `ids` -> boxes in fractions of the image."""
+    matched = match({name: (name,) for name in ids}, {name: (name,) for name in given.boxes})
+    if not matched:
+        raise InputError(f"{given.file} is about none of the training images. Check that its ids are theirs.")
+    log.info(f"{given.file} gives the relationships of {len(matched):,} of {count(len(ids), 'image')}.")
+    rows = enumerate(store.rows(ids))
+    return {place: given.fractions(matched[r.id], r.width, r.height) for place, r in rows if r.id in matched}
 
 
 def _embed(store: Store, phrases: Sequence[str]) -> Tensor:
@@ -115,8 +135,7 @@ def ground(store: Store, ids: Sequence[str], text: Text, kinds: TermKinds) -> Gr
     shares = sentences / len(text.corpus)
     grounding = Grounding.calibrate(store.detector.name, text.terms, queries, shares, store.batches(sample))
 
-    objects = torch.tensor([term.kind == "object" for term in text.terms]) & (sentences > 0)
-    found = grounding.objects
+    objects, found = grounding.nouns, grounding.objects
     frequent = [index for index in sentences.argsort(descending=True, stable=True).tolist() if objects[index]]
     rows = [(text.terms[i].name, int(sentences[i]), round(float(grounding.found[i]) * len(ids))) for i in frequent]
     coverage = Coverage(

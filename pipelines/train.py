@@ -141,6 +141,7 @@ def train(
     from uncap.cluster.trainers import run_on_trainers
 
     sentences = len(examples.training)
+    log.info(f"Object coverage: the training inputs show {examples.pairs.coverage:.0%} of the objects that are named.")
     log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
     run.checkpoints.delete_drafts()
     with _watching(job, recipe.training.all_epochs * recipe.training.steps_per_epoch(sentences)):
@@ -181,6 +182,7 @@ def assemble(
             "sentences_file": grounded.text.source.name,
             "trained_sentences": len(examples.training.unique()),
             "pairs": int((grounded.text.partners(grounded.ids) >= 0).sum()),
+            "training_coverage": float(examples.pairs.coverage),
             "coverage": grounded.coverage.model_dump(),
         },
     )

@@ -1,14 +1,18 @@
 """The detector back ends, by name."""
 
+from collections.abc import Sequence
+
 import torch
 
 from uncap.models.config import refuse_unknown
 from uncap.models.detectors.base import Detector, DetectorConfig, DetectorIdentity
+from uncap.models.detectors.detectron import Detectron
 from uncap.models.detectors.detr import Detr
+from uncap.models.detectors.imported import Imported
 from uncap.models.detectors.owlvit import OwlVit
 from uncap.models.devices import best_device
 
-DETECTORS: dict[str, type[Detector]] = {"owlvit": OwlVit, "detr": Detr}
+DETECTORS: dict[str, type[Detector]] = {"owlvit": OwlVit, "detr": Detr, "detectron2": Detectron, "imported": Imported}
 
 
 def back_end(name: str) -> type[Detector]:
@@ -17,8 +21,8 @@ def back_end(name: str) -> type[Detector]:
     return DETECTORS[name]
 
 
-def identify(config: DetectorConfig) -> DetectorIdentity:
-    return back_end(config.name).identify(config)
+def identify(config: DetectorConfig, classes: Sequence[str] = ()) -> DetectorIdentity:
+    return back_end(config.name).identify(config, classes)
 
 
 def load_detector(identity: DetectorIdentity, precision: str = "auto", device: torch.device | None = None) -> Detector:

@@ -1,6 +1,7 @@
 """What every detector offers: regions from images, and scores of terms against stored regions."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -23,9 +24,11 @@ class DetectorConfig(Config):
     name: str = "owlvit"
     """The back end."""
     weights: str | None = None
-    """A hub name or a local folder; by default, the back end's usual weights."""
+    """A hub name or a local folder; by default, the back end's usual weights. For detectron2, a file."""
+    model: str | None = None
+    """For detectron2: a name in its model zoo, or a config file."""
     size: int = Field(512, ge=64, le=2048, multiple_of=32)
-    """The side, in pixels, of the square that images are resized to."""
+    """The side, in pixels, of the square that images are resized to. For detectron2, the shorter side."""
     regions: int = Field(48, ge=1)
     """The most regions kept of an image."""
 
@@ -41,6 +44,10 @@ class DetectorIdentity(Config):
     regions: int
     preprocessing: str
     selection: str
+    architecture: str = ""
+    """The config of a network that its weights do not describe."""
+    classes: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
 
     def same_as(self, other: "DetectorIdentity") -> bool:
         """The checksum stands for the weights, so that a copy in a local folder is the same detector."""
@@ -48,10 +55,14 @@ class DetectorIdentity(Config):
         return self.model_dump(exclude=place) == other.model_dump(exclude=place)
 
     def __str__(self) -> str:
+        if not self.weights:
+            return f"imported features ({self.size} wide, {len(self.classes):,} classes)"
         return f"{self.name} at {self.size} px ({self.regions} regions, weights {self.checksum[:8]})"
 
     def options(self) -> str:
         """The command-line options that ask for this detector."""
+        if not self.weights:
+            return "--from-features"
         usual = DetectorConfig()
         changed = [key for key in ("size", "regions") if getattr(self, key) != getattr(usual, key)]
         settings = [f"detector.{key}={getattr(self, key)}" for key in changed]
@@ -69,6 +80,7 @@ class Detector(ABC):
     """A term whose logit is lower than this is not in the image."""
     sure_logit: ClassVar[float]
     """A term that reaches this in no image of a set is not in the set: lower peaks come about by chance."""
+    reads_images: ClassVar[bool] = True
 
     def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
         self.identity = identity
@@ -88,8 +100,10 @@ class Detector(ABC):
         return folder
 
     @classmethod
-    def identify(cls, config: DetectorConfig) -> DetectorIdentity:
+    def identify(cls, config: DetectorConfig, classes: Sequence[str] = ()) -> DetectorIdentity:
         """Downloads the weights if need be, but does not load them."""
+        if classes or config.model:
+            raise InputError(f"--classes and detector.model are not for {config.name}. Add --detector detectron2.")
         weights = config.weights or cls.default_weights
         folder, revision = fetch(weights, cls.files, model_type=config.name)
         return DetectorIdentity(
@@ -121,12 +135,16 @@ class Detector(ABC):
     def detect(self, prepared: Sequence[Tensor | None]) -> list[Regions]:
         """Each image's regions, best first. They are float16, as in a store, so both give one caption."""
         found = [self._nothing()] * len(prepared)
-        shown = [(index, pixels) for index, pixels in enumerate(prepared) if pixels is not None]
-        for start in range(0, len(shown), self.batch_size):
-            indices, pixels = zip(*shown[start : start + self.batch_size], strict=True)
-            batch = self._detect(torch.stack(pixels).to(self.device) / 255).to(torch.float16, "cpu")
-            for row, index in enumerate(indices):
-                found[index] = batch[row][batch.present[row]]
+        alike = defaultdict(list)  # Padding one image to the size of another would change its regions.
+        for index, pixels in enumerate(prepared):
+            if pixels is not None:
+                alike[pixels.shape].append((index, pixels))
+        for shown in alike.values():
+            for start in range(0, len(shown), self.batch_size):
+                indices, images = zip(*shown[start : start + self.batch_size], strict=True)
+                batch = self._detect(torch.stack(images).to(self.device) / 255).to(torch.float16, "cpu")
+                for row, index in enumerate(indices):
+                    found[index] = batch[row][batch.present[row]]
         return found
 
     def _nothing(self) -> Regions:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from uncap.models.text.english import singular
+
 # Model-written: everyday words for COCO's classes.
 _OTHER_NAMES = {
     "person": "man, woman, boy, girl, child, kid, baby, toddler, teenager, adult, lady, guy, gentleman, player, "
@@ -67,11 +69,15 @@ def other_names(name: str) -> list[str]:
 
 
 def class_queries(phrases: Sequence[str], classes: Sequence[str]) -> Tensor:
-    """(phrases, classes): 1 where the phrase, or failing that its last word, names the class."""
+    """(phrases, classes): 1 where the phrase, or failing that its last word, names the class.
+
+    A class may have several names, between commas.
+    """
     named: dict[str, set[int]] = {}
-    for index, name in enumerate(name.lower() for name in classes):
-        for other in (name, *other_names(name)):
-            named.setdefault(other, set()).add(index)
+    for index, listed in enumerate(classes):
+        for name in (name.strip() for name in listed.lower().split(",")):
+            for other in (name, singular(name), *other_names(name)):
+                named.setdefault(other, set()).add(index)
     named.pop("", None)
     queries = torch.zeros(len(phrases), len(classes))
     for row, phrase in enumerate(phrases):

@@ -42,9 +42,9 @@ def cached(name: str, files: tuple[str, ...], revision: str | None = None) -> Pa
 
 
 def pin(weights: str) -> str:
-    """A hub name as it is, and a folder as a path that means the same in a worker."""
+    """A hub name as it is, and a folder or file as a path that means the same in a worker."""
     folder = Path(weights).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else weights
+    return str(folder.resolve()) if folder.exists() else weights
 
 
 def fetch(

@@ -1,7 +1,7 @@
 """What a method's pairing decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, Literal, TypeVar
 
@@ -14,6 +14,7 @@ from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.scenes import Scenes
+from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
 
 Scan = Callable[[], Iterable[Regions]]
@@ -26,12 +27,16 @@ class Material:
 
     mentions: sentence -> the terms that it names.
     partners: (sentences,), the place in the store of the image that a file of pairs gave it; otherwise -1.
+    graphs:   each sentence's scene graph; none for a language that the parser does not know.
+    relationships: place in the store -> (n, 2, 4) boxes of subjects and objects, if a file gave them.
     """
 
     mentions: Ragged
     partners: Tensor
     grounding: Grounding
     scan: Scan
+    graphs: Callable[[], Sequence[Graph]]
+    relationships: Mapping[int, Tensor] | None = None
 
 
 class PairingConfig(Config):
@@ -43,11 +48,19 @@ C = TypeVar("C", bound=PairingConfig)
 
 
 class Pairing(ABC, Generic[C]):
-    term_kinds: ClassVar[TermKinds]
     pairs_file: ClassVar[Literal["refused", "optional", "required"]] = "refused"
 
     def __init__(self, config: C) -> None:
         self.config = config
+
+    @property
+    @abstractmethod
+    def term_kinds(self) -> TermKinds:
+        """Which terms are taken from the corpus, where the user has listed none."""
+
+    @property
+    def takes_relationships(self) -> bool:
+        return False
 
     @abstractmethod
     def pair(self, material: Material) -> Pairs:

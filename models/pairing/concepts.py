@@ -5,11 +5,12 @@ from pydantic import Field
 
 from uncap.models.grounding import Grounding
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
-from uncap.models.pairing.matched import likeliest
 from uncap.models.pairing.pairs import Pairs
+from uncap.models.pairing.whole_images import SceneConfig, show_likeliest
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.scenes import Scenes
+from uncap.models.text.terms import TermKinds
 
 _VARIANTS = 8
 
@@ -28,7 +29,9 @@ class ConceptsConfig(PairingConfig):
 
 
 class Concepts(Pairing[ConceptsConfig]):
-    term_kinds = "words"
+    @property
+    def term_kinds(self) -> TermKinds:
+        return "words"
 
     def pair(self, material: Material) -> Pairs:
         """No image takes part. Each sentence's pool is a few noisy variants of its concepts."""
@@ -43,6 +46,7 @@ class Concepts(Pairing[ConceptsConfig]):
             concepts=Ragged.concatenate(variants),
             pools=Ragged.where(groups, groups >= 0),
             needs=Ragged.own_rows(mentions.lengths() > 0),
+            coverage=torch.tensor(1 - self.config.dropped),
         )
 
     def _variant(self, mentions: Ragged, generator: torch.Generator) -> Ragged:
@@ -55,6 +59,5 @@ class Concepts(Pairing[ConceptsConfig]):
 
     def show(self, regions: Regions, grounding: Grounding) -> Scenes:
         """The regions are only there to show a reader where the concepts were found."""
-        logits, slots = grounding.best(regions)
-        merit = grounding.merit(logits, self.config.frequency_weight)
-        return Scenes(regions.best(slots, merit, self.config.concepts), likeliest(merit, self.config.concepts))
+        count, weight = self.config.concepts, self.config.frequency_weight
+        return show_likeliest(regions, grounding, SceneConfig(regions=count, concepts=count, frequency_weight=weight))

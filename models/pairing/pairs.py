@@ -27,6 +27,7 @@ class Pairs:
     concepts: group -> terms.
     pools:    pool -> groups.
     needs:    sentence -> pools, none of them empty. A sentence that needs none is not trained on.
+    coverage: the share of those sentences' mentions of objects that what stands for them shows (OC, table 4).
     """
 
     bank: Regions
@@ -35,14 +36,17 @@ class Pairs:
     concepts: Ragged
     pools: Ragged
     needs: Ragged
+    coverage: Tensor
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Pairs:
         bank = {key.removeprefix("bank."): value for key, value in tensors.items() if key.startswith("bank.")}
-        return cls(Regions(**bank), tensors["origin"], *(Ragged.from_tensors(tensors, name) for name in _LEVELS))
+        levels = {name: Ragged.from_tensors(tensors, name) for name in _LEVELS}
+        return cls(Regions(**bank), tensors["origin"], **levels, coverage=tensors["coverage"])
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {f"bank.{name}": value for name, value in self.bank.tensors().items()} | {"origin": self.origin}
+        tensors = {f"bank.{name}": value for name, value in self.bank.tensors().items()}
+        tensors |= {"origin": self.origin, "coverage": self.coverage}
         for name in _LEVELS:
             tensors |= getattr(self, name).tensors(name)
         return tensors

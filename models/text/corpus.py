@@ -16,6 +16,7 @@ from uncap.models.config import Config, digest
 from uncap.models.ragged import Ragged
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.cleaning import clean
+from uncap.models.text.parser import Graph, parse
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.text.words import is_unspaced, split
@@ -117,6 +118,11 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         return digest(self.sentences, self.images)
+
+    @cached_property
+    def graphs(self) -> list[Graph]:
+        """Each sentence's scene graph; none in a language that the parser does not know."""
+        return list(map(parse, self.words)) if self.config.language == "en" else []
 
     def spelling(self) -> Spelling:
         return Spelling.learn(self.sentences, set(self.vocabulary.words))

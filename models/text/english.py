@@ -12,48 +12,48 @@ from typing import Literal
 Kind = Literal["object", "attribute", "relation"]
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DETERMINERS = _words(
+DETERMINERS = word_set(
     "a an the his her its their my our your some several many each every another both this these those no 's"
 )
-NUMBERS = _words("one two three four five six seven eight nine ten eleven twelve")
-PREPOSITIONS = _words(
+NUMBERS = word_set("one two three four five six seven eight nine ten eleven twelve")
+PREPOSITIONS = word_set(
     "in on at of with by for from to into onto over under through across along around behind beside near "
     "between against among above below beneath inside outside past toward towards underneath atop during "
     "without within off up down out next alongside upon about after before like amongst beyond"
 )
-_AUXILIARIES = _words("is are was were be been being has have had having do does did will would can't could may might")
-_PRONOUNS = _words("he she it they we i you who him them us me that which himself herself itself themselves")
+AUXILIARIES = word_set("is are was were be been being has have had having do does did will would can't could may might")
+PRONOUNS = word_set("he she it they we i you who him them us me that which himself herself itself themselves")
 FUNCTION_WORDS = (
     DETERMINERS
     | PREPOSITIONS
-    | _AUXILIARIES
-    | _PRONOUNS
-    | _words(
+    | AUXILIARIES
+    | PRONOUNS
+    | word_set(
         "and or but while as if so than then when where what how whilst whose there here not very too also just "
         "only all any other others something someone somebody anything nothing together away each few lot lots"
     )
 )
-COLOURS = _words("black white red blue green yellow brown pink purple orange grey gray tan beige golden silver")
+COLOURS = word_set("black white red blue green yellow brown pink purple orange grey gray tan beige golden silver")
 # Nouns that name no thing in the picture.
-_PLACEHOLDERS = _words(
+_PLACEHOLDERS = word_set(
     "front top side middle back background foreground distance edge end left right center centre view picture "
     "photo photograph image shot closeup close-up group couple pair bunch piece kind type sort variety number "
     "way time day part set air midair mid-air half area"
 )
 _SINGULARS = {"people": "person", "leaves": "leaf", "lives": "life", "bases": "base", "shelves": "shelf"} | {
     word: word
-    for word in _words(
+    for word in word_set(
         "glasses sunglasses shorts pants jeans trunks goggles clothes scissors woods stairs overalls graffiti"
     )
 }
 
 
 @lru_cache(maxsize=200_000)
-def _lemmas(word: str) -> dict[str, tuple[str, ...]]:
+def lemmas(word: str) -> dict[str, tuple[str, ...]]:
     import lemminflect
 
     if known := lemminflect.getAllLemmas(word):
@@ -80,41 +80,41 @@ def is_known(word: str) -> bool:
 def singular(word: str) -> str:
     if word in FUNCTION_WORDS:
         return word
-    return _SINGULARS.get(word) or _lemmas(word).get("NOUN", (word,))[0]
+    return _SINGULARS.get(word) or lemmas(word).get("NOUN", (word,))[0]
 
 
-def _is_participle(word: str) -> bool:
-    return word.endswith(("ing", "ed")) and word not in _lemmas(word).get("VERB", (word,))[:1]
+def is_participle(word: str) -> bool:
+    return word.endswith(("ing", "ed")) and word not in lemmas(word).get("VERB", (word,))[:1]
 
 
 def _opens_phrase(word: str) -> bool:
     """Whether a noun can follow this word more easily than a verb can."""
-    return word in DETERMINERS or word in NUMBERS or word in COLOURS or set(_lemmas(word)) == {"ADJ"}
+    return word in DETERMINERS or word in NUMBERS or word in COLOURS or set(lemmas(word)) == {"ADJ"}
 
 
 def _vote(earlier: str, before: str, word: str, after: str) -> str | None:
     """What the neighbours of one use of a word say that it is, where they are clear."""
-    closes = not after or (after in FUNCTION_WORDS and after not in ("and", "or")) or _is_participle(after)
+    closes = not after or (after in FUNCTION_WORDS and after not in ("and", "or")) or is_participle(after)
     if _opens_phrase(before) or (before in PREPOSITIONS and before != "to" and after not in DETERMINERS):
         return "NOUN" if closes else "modifier"
-    if after in DETERMINERS - {"'s"} or before in _AUXILIARIES | _PRONOUNS or before in ("to", "while"):
+    if after in DETERMINERS - {"'s"} or before in AUXILIARIES | PRONOUNS or before in ("to", "while"):
         return "VERB"
     if before and before not in FUNCTION_WORDS:
         plural_before = singular(before) != before
         agrees = earlier in ("a", "an", "one") if word.endswith("s") else plural_before
-        if agrees or _is_participle(word):
+        if agrees or is_participle(word):
             return "VERB"
     return None
 
 
 def _usual_kind(word: str, votes: Counter[str | None]) -> Kind | None:
-    possible = _lemmas(word)
+    possible = lemmas(word)
     if word in COLOURS:
         return "attribute"
-    as_noun = votes["NOUN"] + (0 if "ADJ" in possible or _is_participle(word) else votes["modifier"])
+    as_noun = votes["NOUN"] + (0 if "ADJ" in possible or is_participle(word) else votes["modifier"])
     evidence: dict[Kind, float] = {}
     if "NOUN" in possible:
-        evidence["object"] = 2 * as_noun + (0 if _is_participle(word) else 0.3)
+        evidence["object"] = 2 * as_noun + (0 if is_participle(word) else 0.3)
     elif set(possible) == {"VERB"}:  # The dictionary has gaps: it knows "log" and "bar" as verbs only.
         evidence["object"] = votes["NOUN"] - 1
     if "ADJ" in possible:
@@ -154,10 +154,10 @@ def lone_kind(phrase: str) -> Kind | None:
         return "attribute"
     if not _is_content(word):
         return None
-    possible = _lemmas(word)
+    possible = lemmas(word)
     if "ADJ" in possible and not word.endswith("s"):
         return "attribute"
-    if "NOUN" in possible and not _is_participle(word):
+    if "NOUN" in possible and not is_participle(word):
         return "object"
     return "relation" if "VERB" in possible else None
 

@@ -13,8 +13,11 @@ from uncap.models.text.words import join, split
 
 SENSES = " | "
 
-TermKinds = Literal["objects", "words", "phrases"]
-"""objects: nouns and compound nouns. words: all content words. phrases: those, and adjacent pairs of them."""
+TermKinds = Literal["objects", "qualified objects", "words", "phrases"]
+"""objects: nouns and compound nouns. qualified objects: those, and those with an attribute.
+words: all content words. phrases: those, and adjacent pairs of them.
+"""
+TermKind = Kind | Literal["attribute-object"]
 
 # Compounds that are not a kind of their last word. However rare, they must not be taken for it.
 _IDIOMS = {
@@ -32,7 +35,7 @@ class Term(Config):
     """As the corpus writes it."""
     phrase: str
     """The English that the detector is asked for; several senses are separated by SENSES."""
-    kind: Kind = "object"
+    kind: TermKind = "object"
 
 
 def singulars(corpus: Corpus) -> dict[str, str]:
@@ -83,16 +86,33 @@ def content_terms(corpus: Corpus, limit: int, phrases: bool) -> list[Term]:
     return [terms[key] for key in frequent[:limit]]
 
 
+def qualified_terms(corpus: Corpus, objects: Sequence[Term], limit: int) -> list[Term]:
+    """The most frequent attribute-object pairs. A number is no property of one region, so it makes none."""
+    names, counts = {term.name for term in objects}, Counter[str]()
+    for graph in corpus.graphs:
+        for name, attribute in graph.attributes:
+            known = name if name in names else name.rpartition(" ")[2]
+            if known in names and not attribute.isdecimal():
+                counts[f"{attribute} {known}"] += 1
+    frequent = sorted((name for name in counts if counts[name] >= corpus.min_count), key=lambda n: (-counts[n], n))
+    return [Term(name=name, phrase=name, kind="attribute-object") for name in frequent if name not in names][:limit]
+
+
 def english_terms(corpus: Corpus, kinds: TermKinds, limit: int) -> list[Term]:
-    return object_terms(corpus, limit) if kinds == "objects" else content_terms(corpus, limit, kinds == "phrases")
+    if kinds in ("words", "phrases"):
+        return content_terms(corpus, limit, kinds == "phrases")
+    objects = object_terms(corpus, limit)
+    return objects if kinds == "objects" else objects + qualified_terms(corpus, objects, limit - len(objects))
 
 
 def find_mentions(corpus: Corpus, terms: Sequence[Term], nested: bool = False) -> Ragged:
     """The terms that each sentence names, once each. The longest phrase wins, unless `nested` wants all."""
     single = singulars(corpus)
     index: dict[tuple[str, ...], int] = {}
+    qualified = {term.name: number for number, term in enumerate(terms) if term.kind == "attribute-object"}
     for number, term in enumerate(terms):
-        index.setdefault(tuple(map(singular, split(term.name))), number)
+        if term.kind != "attribute-object":
+            index.setdefault(tuple(map(singular, split(term.name))), number)
     longest: dict[str, int] = {}
     for key in index:
         longest[key[0]] = max(longest.get(key[0], 0), len(key))
@@ -108,4 +128,8 @@ def find_mentions(corpus: Corpus, terms: Sequence[Term], nested: bool = False) -
                     covered = end
         return list(dict.fromkeys(found))
 
-    return Ragged.of(map(mentions, corpus.words))
+    rows = list(map(mentions, corpus.words))
+    for row, graph in zip(rows, corpus.graphs, strict=False) if qualified else ():
+        names = {f"{attribute} {known}" for name, attribute in graph.attributes for known in (name, name.split()[-1])}
+        row += sorted(qualified[name] for name in names & qualified.keys())
+    return Ragged.of(rows)

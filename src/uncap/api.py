@@ -16,10 +16,14 @@ if TYPE_CHECKING:
 
 
 def extract(
-    images: Place,
+    images: Place | None,
     out: Place,
     *,
+    from_features: Place | None = None,
+    attributes: Place | None = None,
+    labels: Place | None = None,
     detector: str | None = None,
+    classes: Place | None = None,
     sample: int | None = None,
     prune: bool = False,
     precision: str = "auto",
@@ -27,16 +31,34 @@ def extract(
     settings: Settings | None = None,
     address: str | None = None,
 ) -> str:
-    """Detects the objects in the images that the store `out` lacks, and returns the store's path."""
+    """Detects the objects in the images that the store `out` lacks, or imports them. Returns the store's path."""
     from uncap.cluster.connection import Cluster
     from uncap.models.detectors import identify
+    from uncap.models.errors import InputError
     from uncap.pipelines import extract as stage
+    from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
+    from uncap.pipelines.importing import import_features
     from uncap.pipelines.settings import gather
 
     check_options(precision, sample=sample)
     chosen = gather("extract", ("detector", "limits"), maybe(config), settings, {"detector.name": detector})
-    listing, identity = list_images(at(images), chosen.limits), identify(chosen.detector)
+    if (images is None) == (from_features is None):
+        raise InputError("say where the regions come from in one way: --images or --from-features.")
+    if images is None:
+        if detector or prune or any(key.startswith("detector.") for key in chosen.given):
+            raise InputError("--from-features runs no detector. Leave out --detector, its settings and --prune.")
+        lists = (maybe(classes), maybe(attributes), maybe(labels))
+        import_features(at(from_features or ""), *lists, at(out), chosen.limits, sample)
+        return at(out).uri
+    if attributes or labels:
+        raise InputError(
+            "--attributes and --labels describe imported features. Add --from-features, or leave them out."
+        )
+    listing, identity = (
+        list_images(at(images), chosen.limits),
+        identify(chosen.detector, read_labels(maybe(classes), chosen.limits)),
+    )
     with Cluster(address) as cluster:
         stage.extract(
             listing, at(out), identity, cluster, limits=chosen.limits, precision=precision, sample=sample, prune=prune
@@ -55,6 +77,7 @@ def train(
     dictionary: Place | None = None,
     terms: Place | None = None,
     pairs: Place | None = None,
+    relationships: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
@@ -90,6 +113,7 @@ def fit(
     *,
     store: Place | None = None,
     detector: str | None = None,
+    classes: Place | None = None,
     sample: int | None = None,
     prune: bool = False,
     precision: str = "auto",
@@ -99,6 +123,7 @@ def fit(
     dictionary: Place | None = None,
     terms: Place | None = None,
     pairs: Place | None = None,
+    relationships: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
@@ -119,6 +144,7 @@ def fit(
     from uncap.pipelines import extract as extraction
     from uncap.pipelines import train as training
     from uncap.pipelines.corpora import read_corpus
+    from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.runs import Run
 
@@ -130,7 +156,7 @@ def fit(
     listing, text = list_images(at(images), limits), read_corpus(files, recipe, limits)
     text.partners([image.id for image in listing.images])
     run.check(recipe, text.inputs(), overwrite, place)
-    identity = identify(chosen.detector)
+    identity = identify(chosen.detector, read_labels(maybe(classes), chosen.limits))
     extraction.check_place(place, identity)
     with run.location.claimed(), Cluster(address) as cluster:
         if workers is not None:
@@ -156,6 +182,7 @@ def sweep(
     dictionary: Place | None = None,
     terms: Place | None = None,
     pairs: Place | None = None,
+    relationships: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
@@ -213,6 +240,7 @@ def evaluate(
     references: Place,
     *,
     language: str = "en",
+    metrics: Sequence[str] = (),
     instances: Place | None = None,
     synonyms: Place | None = None,
     sentences: Place | None = None,
@@ -236,7 +264,7 @@ def evaluate(
         raise InputError("--images only changes the page. Add --html FILE.")
     listing = Listing() if images is None else list_images(at(images), limits)
     wanted = stage.read_references(at(references), limits, column, split, language)
-    extras = stage.Extras.read(wanted, maybe(instances), maybe(synonyms), maybe(sentences), limits)
+    extras = stage.Extras.read(wanted, maybe(instances), maybe(synonyms), maybe(sentences), metrics, limits)
     scored = [stage.evaluate(at(file), wanted, limits) for file in (captions, against) if file is not None]
     figures = stage.figures(scored, wanted, extras)
     if html is not None:

@@ -5,6 +5,7 @@ import platform
 import shutil
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -29,6 +30,10 @@ def examine(address: str | None) -> Iterator[Finding]:
         yield from _devices()
         yield _java()
         yield from _model_cache()
+        there = find_spec("detectron2") is not None
+        yield Finding(
+            "ok" if there else "note", "detectron2", "installed" if there else "not installed; it is optional"
+        )
     yield _cluster(named_address(address))
 
 
@@ -82,6 +87,8 @@ def _model_cache() -> Iterator[Finding]:
     advice = "" if usable else ". No detector can be downloaded there; set HF_HOME to a writable folder with room."
     yield Finding("ok" if usable else "note", "model cache", f"{cache}, {free:.0f} GB free{advice}")
     for name, detector in DETECTORS.items():
+        if not detector.files:
+            continue
         if cached(detector.default_weights, detector.files):
             yield Finding("ok", name, f"{detector.default_weights} is downloaded")
         else:

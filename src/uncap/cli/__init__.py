@@ -5,6 +5,7 @@ import os
 import sys
 
 from uncap.cli.commands import app
+from uncap.cluster.connection import Cluster
 
 log = logging.getLogger("uncap")
 
@@ -52,5 +53,6 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    Cluster.owns_terminal = True
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))

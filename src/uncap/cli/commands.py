@@ -59,6 +59,7 @@ def fit(
         str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")
     ] = None,
     detector: o.Detector = None,
+    classes: o.Classes = None,
     sample: o.Sample = None,
     prune: o.Prune = False,
     precision: o.Precision = "auto",
@@ -68,6 +69,7 @@ def fit(
     dictionary: o.Dictionary = None,
     terms: o.Terms = None,
     pairs: o.Pairs = None,
+    relationships: o.Relationships = None,
     block: o.Block = None,
     column: o.Column = None,
     split: o.Split = None,
@@ -85,10 +87,18 @@ def fit(
 
 @app.command()
 def extract(
-    images: o.Images,
     out: Annotated[str, Option(metavar="STORE", help="The region store to make or bring up to date.")],
     settings: o.Settings = None,
+    images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
+    from_features: Annotated[
+        str | None, Option(metavar="FILE", help="Import bottom-up TSV, or a folder of .npz.")
+    ] = None,
+    attributes: Annotated[
+        str | None, Option(metavar="FILE", help="The imported attributes' names, one a line.")
+    ] = None,
+    labels: Annotated[str | None, Option(metavar="FILE", help="Each box's class, for features without any.")] = None,
     detector: o.Detector = None,
+    classes: o.Classes = None,
     sample: o.Sample = None,
     prune: o.Prune = False,
     precision: o.Precision = "auto",
@@ -112,6 +122,7 @@ def train(
     dictionary: o.Dictionary = None,
     terms: o.Terms = None,
     pairs: o.Pairs = None,
+    relationships: o.Relationships = None,
     block: o.Block = None,
     column: o.Column = None,
     split: o.Split = None,
@@ -144,6 +155,7 @@ def tune(
     dictionary: o.Dictionary = None,
     terms: o.Terms = None,
     pairs: o.Pairs = None,
+    relationships: o.Relationships = None,
     block: o.Block = None,
     column: o.Column = None,
     split: o.Split = None,
@@ -230,6 +242,9 @@ def evaluate(
     references: Annotated[str, Option(metavar="FILE", help="What people wrote about the same images.")],
     settings: o.Settings = None,
     language: Annotated[str, Option(metavar="CODE", help="The captions' language, such as fr or zh.")] = "en",
+    metrics: Annotated[
+        list[str] | None, Option("--metric", metavar="NAME", help="Also wmd, graph or spice. Repeat it for several.")
+    ] = None,
     instances: Annotated[str | None, Option(metavar="FILE", help="COCO instances, to measure CHAIR.")] = None,
     synonyms: Annotated[
         str | None, Option(metavar="FILE", help="CHAIR's words for each class, instead of ours.")
@@ -250,8 +265,8 @@ def evaluate(
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr."""
     arguments = _arguments(locals())
     del arguments["as_json"]
-    scores = uncap.evaluate(**arguments)
-    print(json.dumps(scores) if as_json else "\n".join(f"{name:<15} {value:.3f}" for name, value in scores.items()))
+    scores = uncap.evaluate(**arguments | {"metrics": metrics or ()})
+    print(json.dumps(scores) if as_json else "\n".join(f"{name:<16} {value:.3f}" for name, value in scores.items()))
 
 
 @app.command()

@@ -53,13 +53,19 @@ Sentences = Annotated[
     str | None, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")
 ]
 RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
-Detector = Annotated[str | None, Option(metavar="NAME", help="owlvit (the default) or detr.")]
+Detector = Annotated[str | None, Option(metavar="NAME", help="owlvit (the default), detr or detectron2.")]
+Classes = Annotated[
+    str | None, Option(metavar="FILE", help="Class names, one a line, for detectron2 or imported features.")
+]
+Relationships = Annotated[
+    str | None, Option(metavar="FILE", help="A scene-graph detector's output, for object-centric.")
+]
 Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
 Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
 Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16 or fp16.")]
 Method = Annotated[
     str | None,
-    Option(metavar="NAME", help="matched (the default), object-centric, sre-fine, sre-coarse or supervised."),
+    Option(metavar="NAME", help="matched (the default), object-centric, sre-fine, sre-coarse, or a baseline."),
 ]
 Preset = Annotated[str | None, Option(metavar="NAME", help="paper: the method's published recipe.")]
 Terms = Annotated[str | None, Option(metavar="FILE", help="What to look for, instead of the corpus's own terms.")]
