@@ -128,6 +128,7 @@ class Cluster:
     def __init__(self, address: str | None = None) -> None:
         self.address = named_address(address)
         self.own = False
+        """Whether it is one node on loopback, as those that uncap starts are."""
         self._connected = False
         self._undo = ExitStack()
 
@@ -143,12 +144,15 @@ class Cluster:
             return
         self._connected = True
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            self.own = [node["NodeManagerAddress"] for node in sys.modules["ray"].nodes()] == ["127.0.0.1"]
             return
         self.own = self.address is None
         if self.address:
             check_reachable(self.address)
         log.info("Starting Ray on this machine." if self.own else f"Joining Ray at {self.address}.")
-        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER if self.own else {})))
+        # By default torch's idle threads spin for milliseconds, and on a busy machine starve the one with work to do.
+        patience = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000")}
+        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER | patience if self.own else {})))
         import ray
         import ray.data
         import ray.train

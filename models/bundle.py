@@ -167,11 +167,11 @@ class Bundle:
         ]
 
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
-        regions, grounding = regions.to(torch.float32), self.grounding
-        shown = self.recipe.build_pairing().show(regions, grounding)
+        seen = self.grounding.sight(regions.to(torch.float32))
+        shown = self.recipe.build_pairing().show(seen, self.grounding)
         beams = self.search(shown, decoding)
         if len(self.consensus):
-            beams = self.consensus.rerank(beams, grounding.evidence(grounding.best(regions)[0]), self.recipe.reranking)
+            beams = self.consensus.rerank(beams, self.grounding.evidence(seen.logits), self.recipe.reranking)
         captions = []
         for found, detections in zip(beams, self._name(shown.regions), strict=True):
             written = [(self.spelling.write(self.vocabulary.decode(beam.tokens)), beam.score) for beam in found]

@@ -27,6 +27,18 @@ def best_regions(detector: str, regions: Regions, queries: Tensor) -> tuple[Tens
 
 
 @dataclass(frozen=True)
+class Sighting:
+    """A batch of images, and for each image and term the best region's logit and its slot."""
+
+    regions: Regions
+    logits: Tensor
+    slots: Tensor
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+
+@dataclass(frozen=True)
 class Grounding:
     """Terms with their calibration. Every tensor has one row per term.
 
@@ -71,8 +83,8 @@ class Grounding:
     def tensors(self) -> dict[str, Tensor]:
         return {f"grounding.{name}": getattr(self, name) for name in _TENSORS}
 
-    def best(self, regions: Regions) -> tuple[Tensor, Tensor]:
-        return best_regions(self.detector, regions, self.queries)
+    def sight(self, regions: Regions) -> Sighting:
+        return Sighting(regions, *best_regions(self.detector, regions, self.queries))
 
     def standardise(self, logits: Tensor) -> Tensor:
         return (logits - self.mean) / self.deviation
@@ -85,16 +97,16 @@ class Grounding:
     def merit(self, logits: Tensor, frequency_weight: float) -> Tensor:
         """How much each term is worth telling a captioner; minus infinity for one that cannot be in the image."""
         merit = self.evidence(logits) + frequency_weight * self.shares.clamp(min=1e-9).log()
-        return merit.masked_fill(~self.usable | (logits <= ABSENT), -torch.inf)
+        return merit.masked_fill(~self.usable | (logits < back_end(self.detector).absent_logit), -torch.inf)
 
     @cached_property
     def usable(self) -> Tensor:
         """The mask of the terms that the corpus names and the detector can score."""
         return self.queries.any(dim=1) & (self.shares > 0)
 
-    def held(self, regions: Regions) -> Tensor:
+    def held(self, seen: Sighting) -> Tensor:
         """(images, terms): whether each image holds each term."""
-        return self.best(regions)[0] >= self.thresholds
+        return seen.logits >= self.thresholds
 
     def name(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """Each region's object term and its logit, leaning to the terms that the corpus uses most."""

@@ -18,7 +18,7 @@ from uncap.models.metrics.cider import Cider
 from uncap.models.ragged import Ragged
 from uncap.models.text.vocabulary import PAD
 
-_FREQUENCY_POWER = 0.25
+_FREQUENCY_POWER = 0.0
 
 
 class RerankingConfig(Config):

@@ -10,13 +10,13 @@ import torch
 from pydantic import Field
 from safetensors.torch import load, save
 from torch import Tensor, distributed, nn
-from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from uncap.models.captioners.base import Captioner
 from uncap.models.config import Config
 from uncap.models.errors import InputError
 from uncap.models.examples import Batch, Examples, generator_of, seed_of
+from uncap.models.loss import cross_entropy
 from uncap.models.self_critical import SelfCritic
 from uncap.models.text.vocabulary import PAD
 
@@ -155,9 +155,7 @@ class Training:
         wanted = batch.targets != PAD
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed):
             logits = network(batch.scenes, batch.inputs, wanted)
-        return functional.cross_entropy(
-            logits.float(), batch.targets[wanted], reduction="sum", label_smoothing=smoothing
-        )
+        return cross_entropy(logits.float(), batch.targets[wanted], smoothing)
 
     def _summed(self, values: Tensor) -> Tensor:
         if self.workers > 1:

@@ -1,9 +1,9 @@
 """Grounding a corpus's terms in a store, and pairing its sentences with regions or concepts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from uncap.models.detectors import back_end, load_detector
 from uncap.models.detectors.weights import remembered
 from uncap.models.errors import InputError
 from uncap.models.examples import Examples
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import Material
 from uncap.models.ragged import Ragged
@@ -28,6 +28,7 @@ from uncap.pipelines.store import Store
 log = logging.getLogger(__name__)
 
 _CALIBRATION_IMAGES = 10_000
+_KEPT_IN_MEMORY = 4000
 _LISTED = 40
 
 
@@ -76,6 +77,16 @@ class Grounded:
             )
         log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
 
+    def _scan(self) -> Iterable[Sighting]:
+        """A pairing goes through the store several times, so a small one is scored once and kept."""
+        return (
+            self._kept if len(self.ids) <= _KEPT_IN_MEMORY else map(self.grounding.sight, self.store.batches(self.ids))
+        )
+
+    @cached_property
+    def _kept(self) -> list[Sighting]:
+        return list(map(self.grounding.sight, self.store.batches(self.ids)))
+
     def examples(self, recipe: Recipe) -> Examples:
         corpus, partners = self.text.corpus, self.text.partners(self.ids)
         if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
@@ -83,8 +94,7 @@ class Grounded:
         related = (
             place_relationships(self.text.relationships, self.store, self.ids) if self.text.relationships else None
         )
-        scan = partial(self.store.batches, self.ids)
-        material = Material(self.mentions, partners, self.grounding, scan, lambda: corpus.graphs, related)
+        material = Material(self.mentions, partners, self.grounding, self._scan, lambda: corpus.graphs, related)
         mixed = not all(corpus.images)
         repeats = torch.where(partners >= 0, recipe.corpus.pair_repeats if mixed else 1, 1)
         examples = Examples.of(corpus.tokens(), recipe.build_pairing().pair(material), corpus.held_out(), repeats)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _SHARD = 256
 
 
-def _identity(width: int, classes: Sequence[str], attributes: Sequence[str]) -> DetectorIdentity:
+def imported_identity(width: int, classes: Sequence[str], attributes: Sequence[str]) -> DetectorIdentity:
     """The files do not say which detector wrote them, so its width and its labels stand for it."""
     return DetectorIdentity(
         name="imported",
@@ -104,7 +104,7 @@ def import_features(
     if attributes is None and first.attributes is not None and first.attributes.any():
         log.warning(f"The attributes in {source} are left out. Give their names with --attributes to keep them.")
     names = read_labels(classes, limits) or sorted(set(chain.from_iterable((sidecar or {}).values())))
-    identity = _identity(first.features.shape[-1], names, read_labels(attributes, limits))
+    identity = imported_identity(first.features.shape[-1], names, read_labels(attributes, limits))
     numbers = {name.strip(): number for number, listed in enumerate(names) for name in listed.split(",")}
     check_place(location, identity)
     with location.claimed():

@@ -128,9 +128,9 @@ def train(
     if config and config["key"] == key and run.finished():
         log.info(f"{run.location} is trained already.")
         return
-    planned = plan_workers(cluster, workers)
     grounded = ground(store, ids, text, recipe.build_pairing().term_kinds)
     grounded.require_overlap()
+    planned = plan_workers(cluster, workers)
     run.begin(recipe, inputs)
     write_terms(text.terms, run.location / TERMS)
     job = TrainingJob(run, key, recipe, inventory_of(grounded))
@@ -173,7 +173,7 @@ def assemble(
         features=inventory.features,
         vocabulary=corpus.vocabulary,
         unfinished=corpus.unfinished(),
-        spelling=corpus.spelling(),
+        spelling=corpus.spelling,
         grounding=grounded.grounding,
         consensus=Consensus.of(examples.tokens, grounded.mentions, grounded.grounding, recipe.reranking.sentences),
         captioner=captioner.eval(),

@@ -47,7 +47,7 @@ class Judge:
         vocabulary = _vocabulary(held_out.words)
         tokens = Ragged.of(map(vocabulary.encode, held_out.words))
         consensus = Consensus.of(tokens, find_mentions(held_out, grounding.terms, nested), grounding, len(held_out))
-        evidence = [grounding.evidence(grounding.best(Regions.stack([image]))[0]) for image in images]
+        evidence = [grounding.evidence(grounding.sight(Regions.stack([image])).logits) for image in images]
         nearest = consensus.neighbours(torch.cat(evidence), _NEIGHBOURS)
         return cls(images, [consensus.tokens.take(row).padded(PAD)[0] for row in nearest], vocabulary)
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uncap.models.captioners.base import Captioner, Decoding
+from uncap.models.captioners.dropout import Dropout
 from uncap.models.captioners.explorer import Explorer, ExplorerConfig, masked_softmax
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 
@@ -41,7 +42,7 @@ class AttentionLstm(Captioner):
         self.query = nn.Linear(config.width, config.attention_width, bias=False)
         self.score = nn.Linear(config.attention_width, 1, bias=False)
         self.words = nn.Linear(2 * config.width, inventory.vocabulary)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5)
 
     def encode(self, scenes: Scenes) -> Memory:

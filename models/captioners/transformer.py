@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from uncap.models.captioners.attention import Attention
 from uncap.models.captioners.base import Captioner, Decoding, never_empty
+from uncap.models.captioners.dropout import Dropout
 from uncap.models.config import Config
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 
@@ -45,7 +46,7 @@ class EncoderLayer(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.attention = Attention(config.width, config.heads)
         self.feed_forward = _feed_forward(config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, states: Tensor, present: Tensor) -> Tensor:
         normed = self.norm(states)
@@ -61,7 +62,7 @@ class DecoderLayer(nn.Module):
         self.regions_norm = nn.LayerNorm(config.width)
         self.to_regions = Attention(config.width, config.heads)
         self.feed_forward = _feed_forward(config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, states: Tensor, regions: Tensor, present: Tensor, cache: Tensor | None = None) -> Tensor:
         """Whole sentences, (batch, length, width); or with a cache, one word a beam, (images, beams, width).
@@ -101,7 +102,7 @@ class Transformer(Captioner):
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.decoder_norm = nn.LayerNorm(config.width)
         self.word_bias = nn.Parameter(torch.zeros(inventory.vocabulary))
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
     def encode(self, scenes: Scenes) -> tuple[list[Tensor], Tensor]:

@@ -80,6 +80,8 @@ class Detector(ABC):
     """A term whose logit is lower than this is not in the image."""
     sure_logit: ClassVar[float]
     """A term that reaches this in no image of a set is not in the set: lower peaks come about by chance."""
+    absent_logit: ClassVar[float] = -4.0
+    """A term whose logit is lower than this is not even worth a guess."""
     reads_images: ClassVar[bool] = True
 
     def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:

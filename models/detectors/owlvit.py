@@ -46,6 +46,7 @@ class OwlVit(Detector):
     track = "open vocabulary"
     found_logit = -5.0
     sure_logit = -2.3
+    absent_logit = -25.0
 
     def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
         from transformers import OwlViTForObjectDetection

@@ -9,15 +9,14 @@ from pydantic import Field
 from torch import Tensor
 
 from uncap.models.config import Config
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
 from uncap.models.scenes import Scenes
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
 
-Scan = Callable[[], Iterable[Regions]]
+Scan = Callable[[], Iterable[Sighting]]
 """Goes through the store, a batch of images at a time, in the same order on every call."""
 
 
@@ -67,5 +66,5 @@ class Pairing(ABC, Generic[C]):
         """What stands for each sentence in training."""
 
     @abstractmethod
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
         """What the captioner is given of a batch of images."""

@@ -6,13 +6,12 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material
 from uncap.models.pairing.object_centric import ShownConfig, show_objects
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.pairing.whole_images import SceneConfig, WholeImages, show_likeliest
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
 from uncap.models.scenes import Scenes
 from uncap.models.text.terms import TermKinds
 
@@ -35,8 +34,8 @@ class Supervised(WholeImages[SupervisedConfig]):
     def choose(self, material: Material) -> Ragged:
         return Ragged.where(material.partners[:, None], material.partners[:, None] >= 0)
 
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
-        return show_likeliest(regions, grounding, self.config)
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return show_likeliest(seen, grounding, self.config)
 
     def pair(self, material: Material) -> Pairs:
         pairs = super().pair(material)
@@ -73,8 +72,8 @@ class PseudoPairs(WholeImages[PseudoPairsConfig]):
     def term_kinds(self) -> TermKinds:
         return "objects"
 
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
-        return show_objects(regions, grounding, self.config)
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return show_objects(seen, grounding, self.config)
 
     def choose(self, material: Material) -> Ragged:
         mentions, generator = material.mentions, torch.Generator().manual_seed(0)

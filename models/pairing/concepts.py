@@ -3,12 +3,11 @@
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.pairing.whole_images import SceneConfig, show_likeliest
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
 from uncap.models.scenes import Scenes
 from uncap.models.text.terms import TermKinds
 
@@ -34,13 +33,14 @@ class Concepts(Pairing[ConceptsConfig]):
         return "words"
 
     def pair(self, material: Material) -> Pairs:
-        """No image takes part. Each sentence's pool is a few noisy variants of its concepts."""
-        mentions, noisy = material.mentions, self.config.dropped or self.config.added
+        """No image takes part. Each sentence's pool is a few noisy variants of those concepts that can be seen."""
+        mentions = material.mentions.keep(material.grounding.usable[material.mentions.values])
+        noisy = self.config.dropped or self.config.added
         generator = torch.Generator().manual_seed(0)
         variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
         groups = torch.arange(len(variants) * len(mentions)).view(len(variants), -1).T
         return Pairs(
-            bank=next(iter(material.scan()))[0][:0],
+            bank=next(iter(material.scan())).regions[0][:0],
             origin=torch.empty(0, dtype=torch.long),
             groups=Ragged.empty(groups.numel()),
             concepts=Ragged.concatenate(variants),
@@ -57,7 +57,7 @@ class Concepts(Pairing[ConceptsConfig]):
         ]
         return Ragged.where(torch.cat([own, others], dim=1), torch.cat([kept, others >= 0], dim=1))
 
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
         """The regions are only there to show a reader where the concepts were found."""
         count, weight = self.config.concepts, self.config.frequency_weight
-        return show_likeliest(regions, grounding, SceneConfig(regions=count, concepts=count, frequency_weight=weight))
+        return show_likeliest(seen, grounding, SceneConfig(regions=count, concepts=count, frequency_weight=weight))

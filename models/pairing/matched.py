@@ -3,11 +3,10 @@
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material
 from uncap.models.pairing.whole_images import SceneConfig, WholeImages, show_likeliest
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
 from uncap.models.retrieval import TermIndex
 from uncap.models.scenes import Scenes
 from uncap.models.text.terms import TermKinds
@@ -27,18 +26,18 @@ class Matched(WholeImages[MatchedConfig]):
     def term_kinds(self) -> TermKinds:
         return "phrases"
 
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
-        return show_likeliest(regions, grounding, self.config)
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return show_likeliest(seen, grounding, self.config)
 
     def choose(self, material: Material) -> Ragged:
         grounding, index = material.grounding, TermIndex(material.mentions, material.grounding)
         fits = torch.empty(len(material.mentions), 0)
         images, first = fits.long(), 0
         for batch in material.scan():
-            fit = index.fit(grounding.evidence(grounding.best(batch)[0]))
+            fit = index.fit(grounding.evidence(batch.logits))
             if hub := min(self.config.hub_sentences, 1 + len(fit) // 20):
                 fit -= fit.T.topk(hub, dim=1).values.mean(dim=1)
-            fit[:, ~batch.present.any(dim=1)] = -torch.inf
+            fit[:, ~batch.regions.present.any(dim=1)] = -torch.inf
             places = torch.arange(first, first + len(batch)).expand(len(fit), -1)
             first += len(batch)
             # Among few images, the eighth best is no match.

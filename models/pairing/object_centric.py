@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uncap.models.detectors import back_end
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
@@ -50,9 +50,9 @@ class ObjectCentricConfig(ShownConfig):
     """The share of each sentence's objects that get a region; 0.5 is the paper's "half the objects"."""
 
 
-def show_objects(regions: Regions, grounding: Grounding, config: ShownConfig) -> Scenes:
+def show_objects(seen: Sighting, grounding: Grounding, config: ShownConfig) -> Scenes:
     """Training shows about three regions a sentence, so a captioner does best with as few of an image."""
-    logits, slots = grounding.best(regions)
+    regions, logits, slots = seen.regions, seen.logits, seen.slots
     floor = grounding.thresholds if config.shown is None else back_end(grounding.detector).found_logit
     merit = grounding.standardise(logits) + config.frequency_weight * grounding.shares.log()
     merit = merit.masked_fill((logits < floor) | ~grounding.objects, -torch.inf)
@@ -68,8 +68,8 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
     def takes_relationships(self) -> bool:
         return self.config.relationships
 
-    def show(self, regions: Regions, grounding: Grounding) -> Scenes:
-        return show_objects(regions, grounding, self.config)
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return show_objects(seen, grounding, self.config)
 
     def pair(self, material: Material) -> Pairs:
         terms = material.grounding.terms
@@ -134,10 +134,10 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
         images, slots = tickets.long(), torch.empty(len(wants), 0, 2, dtype=torch.long)
         single = wants[:, 0] == wants[:, 1]
         for batch in material.scan():
-            logits, best = grounding.best(batch)
-            boxes = batch.to(torch.float32).boxes.take_along_dim(best[..., None], dim=1)[:, wants]
+            best = batch.slots
+            boxes = batch.regions.to(torch.float32).boxes.take_along_dim(best[..., None], dim=1)[:, wants]
             linked = _linked(boxes, material.relationships, first) & (best[:, wants[:, 0]] != best[:, wants[:, 1]])
-            holds = (logits >= grounding.thresholds)[:, wants].all(dim=2) & (single | linked)
+            holds = grounding.held(batch)[:, wants].all(dim=2) & (single | linked)
             tickets = torch.cat(
                 [tickets, torch.rand(holds.shape, generator=generator).masked_fill(~holds, -1).T], dim=1
             )
@@ -166,6 +166,6 @@ def _collect(places: Tensor, material: Material) -> Regions:
     bank, first = [], 0
     for batch in material.scan():
         here = places[(places[:, 0] >= first) & (places[:, 0] < first + len(batch))]
-        bank.append(batch[here[:, 0] - first, here[:, 1]])
+        bank.append(batch.regions[here[:, 0] - first, here[:, 1]])
         first += len(batch)
     return Regions.concatenate(bank)

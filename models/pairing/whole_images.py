@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
+from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
@@ -25,9 +25,9 @@ class SceneConfig(PairingConfig):
     """How much a term that the corpus often names is preferred among those."""
 
 
-def show_likeliest(regions: Regions, grounding: Grounding, config: SceneConfig) -> Scenes:
+def show_likeliest(seen: Sighting, grounding: Grounding, config: SceneConfig) -> Scenes:
     """The likeliest terms, and the regions in which the likeliest terms show best."""
-    logits, slots = grounding.best(regions)
+    regions, logits, slots = seen.regions, seen.logits, seen.slots
     merit = grounding.merit(logits, config.frequency_weight)
     best = merit.topk(min(max(config.concepts, 1), merit.shape[1]), dim=1)
     concepts = best.indices.masked_fill((best.values == -torch.inf) | (config.concepts == 0), NO_CONCEPT)

@@ -124,6 +124,7 @@ class Corpus:
         """Each sentence's scene graph; none in a language that the parser does not know."""
         return list(map(parse, self.words)) if self.config.language == "en" else []
 
+    @cached_property
     def spelling(self) -> Spelling:
         return Spelling.learn(self.sentences, set(self.vocabulary.words))
 

@@ -17,7 +17,8 @@ _PLACES = re.compile(
 )
 _QUANTITY = re.compile(r"\b(?:group|bunch|couple|pair|lot|lots|piece|set|herd|flock|row|pile|stack|cluster|slice) of ")
 _SAME = {"underneath": "under", "beneath": "under", "below": "under", "atop": "on top of", "upon": "on", "lie": "lay"}
-_DIGITS = {word: str(n) for n, word in enumerate(["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 1)}
+_COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_DIGITS = {word: str(number) for number, word in enumerate(_COUNTS, 1)}
 _WORN = word_set(
     "shirt t-shirt jacket coat dress suit hat cap helmet pants shorts jeans sweater sweatshirt uniform vest skirt "
     "wetsuit swimsuit bikini jersey outfit costume hoodie glasses sunglasses boot shoe top trunks"

@@ -21,7 +21,7 @@ class Spelling(Config):
 
     @classmethod
     def learn(cls, sentences: Sequence[str], known: set[str]) -> "Spelling":
-        sample = sentences[:: len(sentences) // 50_000 + 1]
+        sample = sentences[:: len(sentences) // 20_000 + 1]
         written: defaultdict[str, Counter[str]] = defaultdict(Counter)
         pairs: Counter[str] = Counter()
         commas: Counter[tuple[str, str]] = Counter()

@@ -3,6 +3,7 @@
 A bundle records TOKENISER_VERSION. Any change to how a sentence is split needs a new number.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -21,6 +22,9 @@ _WORD = regex.compile(
     regex.VERBOSE | regex.IGNORECASE | regex.V1,
 )
 _WORD_OR_COMMA = regex.compile(_WORD.pattern + "| [,，、]", _WORD.flags)
+# The same for ASCII without an apostrophe, several times as fast.
+_SIMPLE_WORD = re.compile(r"[a-zA-Z0-9]+(?:(?:-|(?<=\d)[.,](?=\d))[a-zA-Z0-9]+)*")
+_SIMPLE_WORD_OR_COMMA = re.compile(_SIMPLE_WORD.pattern + "|,")
 _STARTS_UNSPACED = regex.compile(f"[{_UNSPACED}，、]")
 
 
@@ -30,11 +34,15 @@ def _plain(sentence: str) -> str:
 
 def split(sentence: str) -> list[str]:
     """Lower-case words, without punctuation."""
+    if sentence.isascii() and "'" not in sentence:
+        return _SIMPLE_WORD.findall(sentence.lower())
     return _WORD.findall(_plain(sentence).lower())
 
 
 def split_as_written(sentence: str) -> list[str]:
     """The words with their capitals, and the commas between them."""
+    if sentence.isascii() and "'" not in sentence:
+        return _SIMPLE_WORD_OR_COMMA.findall(sentence)
     return _WORD_OR_COMMA.findall(_plain(sentence))
 
 

@@ -33,6 +33,7 @@ class Record(NamedTuple):
     text: str
     image: tuple[str, ...]
     """The image's id, then any other names that the file gives it. Empty if the file names no images."""
+    split: str = ""
 
     @property
     def key(self) -> str:
@@ -60,7 +61,8 @@ def read_records(
         return Records()
     texts = text_columns(columns, file, column, predictions)
     ids = [columns[name] for name in id_columns(columns, texts)]
-    wanted = _wanted_rows(columns, file, split, default_split)
+    splits = _splits(columns)
+    wanted = _wanted_rows(splits, file, split, default_split)
     records = Records()
     for row, cells in enumerate(zip(*(columns[name] for name in texts), strict=True)):
         image = tuple(name for cells_of_ids in ids if (name := _image_name(cells_of_ids[row])))
@@ -68,7 +70,7 @@ def read_records(
             if wanted and not wanted[row]:
                 records.skipped["of another split (--split)"] += 1
             elif text.strip() or predictions:
-                records.kept.append(Record(_SURROGATE.sub("", text).strip(), image))
+                records.kept.append(Record(_SURROGATE.sub("", text).strip(), image, splits[row] if splits else ""))
             else:
                 records.skipped["empty"] += 1
     return records
@@ -96,13 +98,16 @@ def _image_name(cell: Any) -> str:
     return re.sub(r"(?:#[a-z]+)?#\d+$|^'(?=[=+@-])", "", str(cell).strip())
 
 
-def _wanted_rows(columns: Columns, file: Location, split: str | None, default: str | None) -> list[bool] | None:
-    cells = next((cells for name, cells in columns.items() if normal_name(name) == "split"), None)
-    if cells is None:
+def _splits(columns: Columns) -> list[str]:
+    cells = next((cells for name, cells in columns.items() if normal_name(name) == "split"), [])
+    return [str(cell).strip().lower().replace("restval", "train") for cell in cells]
+
+
+def _wanted_rows(splits: list[str], file: Location, split: str | None, default: str | None) -> list[bool] | None:
+    if not splits:
         if split not in (None, "all"):
             raise InputError(f"{file} has no splits. Leave out --split.")
         return None
-    splits = [str(cell).strip().lower().replace("restval", "train") for cell in cells]
     if split == "all" or (split is None and default not in splits):
         return None
     split = (split or default or "").lower().replace("restval", "train")

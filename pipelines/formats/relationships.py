@@ -40,6 +40,7 @@ def _visual_genome(images: list[Any]) -> _Boxes:
     return {
         canonical(str(image["image_id"])): [[box(one["subject"]), box(one["object"])] for one in image["relationships"]]
         for image in images
+        if "image_id" in image
     }
 
 

@@ -299,6 +299,38 @@ def inspect(
 
 
 @app.command()
+def data(
+    name: Annotated[str, Argument(metavar="NAME", help="coco or flickr8k to fetch that, or unpair for your own set.")],
+    out: Annotated[str, Option(metavar="DIR", help="Where the split goes.")],
+    images: Annotated[str | None, Option(metavar="SRC", help="For unpair: the images.")] = None,
+    pairs: Annotated[str | None, Option(metavar="FILE", help="For unpair: their captions.")] = None,
+    column: o.Column = None,
+    mirror: Annotated[str | None, Option(metavar="URL", help="Fetch the publisher's files from here instead.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Decides which images go to which side.")] = 0,
+    verbose: o.Verbose = False,
+) -> None:
+    """Split a paired set into images, sentences about other images, and a test set."""
+    from uncap.pipelines import datasets, unpair
+    from uncap.pipelines.formats.limits import Limits
+    from uncap.pipelines.formats.records import read_records
+    from uncap.pipelines.formats.sources import list_images
+
+    limits = Limits()
+    if name != "unpair":
+        if images or pairs or column:
+            raise InputError("--images, --pairs and --column are for your own set. Write `uncap data unpair`.")
+        datasets.fetch(name, at(out), mirror, seed, limits)
+    elif images and pairs and not mirror:
+        unpair.check_place(at(out))
+        listed, records = list_images(at(images), limits), read_records(at(pairs), limits, column=column)
+        with at(out).claimed():
+            unpair.unpair(listed.images, records.kept, at(pairs), at(out), seed, limits)
+    else:
+        raise InputError("unpair takes --images SRC and --pairs FILE, and no --mirror.")
+    print(at(out).uri)
+
+
+@app.command()
 def doctor(address: o.Address = None, verbose: o.Verbose = False) -> None:
     """Check versions, devices, Java, the cluster and the model cache."""
     from uncap.doctor import examine

@@ -1,0 +1,97 @@
+import functools
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from uncap.cli import run
+from uncap.cluster.connection import Cluster
+from uncap.cluster.storage import Location
+from uncap.models.detectors import identify
+from uncap.pipelines.bundles import write_bundle
+from uncap.pipelines.detection import ShardExtractor
+from uncap.pipelines.extract import open_or_create
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
+from uncap.pipelines.settings import gather
+from world import World, make_detector, make_pictures
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Downloaded models stay where they are; uncap's working files, and the cluster, are the tests' own."""
+    from huggingface_hub import constants
+
+    os.environ.setdefault("HF_HOME", constants.HF_HOME)
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("RAY_ADDRESS", "UNCAP_KEYS"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the benchmark data is not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    return World(tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(scope="session")
+def trained(world):
+    return functools.cache(world.train)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, world):
+    """Pictures, a tiny detector, their store, and a model that reads images."""
+    folder = tmp_path_factory.mktemp("tiny")
+    chosen, images = make_detector(folder / "detector"), make_pictures(folder / "images", 40)
+    identity = identify(gather("extract", ("detector",), None, chosen, {}).detector)
+    store = open_or_create(Location.of(folder / "store"), identity)
+    listed = list_images(Location.of(images), Limits()).images
+    store.add(ShardExtractor(store.location, identity, "fp32", Limits())(listed).shard)
+    store.save()
+    write_bundle(world.train("matched", store=store), Location.of(folder / "model"))
+    return SimpleNamespace(settings=chosen, images=images, store=store, model=folder / "model", identity=identity)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One cluster for a module's tests, started as any command starts it."""
+    with Cluster() as started:
+        started.connect()
+        yield started
+
+
+@pytest.fixture
+def uncap_says(capsys):
+    """Runs a command in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    assert program, "the browser tests need Chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])

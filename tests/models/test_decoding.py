@@ -1,0 +1,56 @@
+import itertools
+
+import pytest
+import torch
+
+from uncap.models.captioners.transformer import Transformer, TransformerConfig
+from uncap.models.decoding import DecodingConfig, Rules, beam_search
+from uncap.models.regions import Regions
+from uncap.models.scenes import Inventory, Scenes
+from uncap.models.text.vocabulary import END, START, UNKNOWN
+from world import regions_of
+
+SCENES = Scenes.of(
+    Regions.stack([regions_of(("black", a, "hat", "beach"), 0) for a in ("dog", "cat")]).to(torch.float32)
+)
+
+
+def captioner(words, seed):
+    torch.manual_seed(seed)
+    inventory = Inventory(SCENES.regions.features.shape[2], 4 + words, torch.zeros(1, 1).long(), torch.zeros(1).long())
+    network = Transformer(TransformerConfig(width=16, decoder_layers=2), inventory).eval()
+    network.embedding.weight.data *= 4
+    return network
+
+
+def search(network, unfinished=(), **config):
+    mask = torch.zeros(len(network.word_bias), dtype=torch.bool)
+    mask[list(unfinished)] = True
+    return beam_search(network, SCENES, DecodingConfig(**config), Rules(mask))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_beam_finds_what_trying_every_caption_finds(seed):
+    network = captioner(3, seed)
+    found = search(network, beams=27, min_words=1, max_words=3, length_penalty=0, no_repeat=0)
+
+    def chance(image, words):
+        tokens = torch.tensor([[START, *words]])
+        logits = network(SCENES[image : image + 1], tokens, tokens > 0)
+        return float(logits.log_softmax(dim=1)[range(len(words) + 1), [*words, END]].sum().detach())
+
+    every = [list(words) for length in (1, 2, 3) for words in itertools.product((4, 5, 6), repeat=length)]
+    for image, beams in enumerate(found):
+        best = max(every, key=lambda words: chance(image, words))
+        assert (beams[0].tokens, beams[0].score) == (best, pytest.approx(chance(image, best), abs=1e-4))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_caption_has_an_unknown_word_a_repeat_or_a_dangling_end(seed):
+    network = captioner(6, seed)
+    network.word_bias.data[[UNKNOWN, 4]] = 9
+    for beams in search(network, unfinished=[4], min_words=8, max_words=12):
+        tokens = beams[0].tokens
+        pairs = list(itertools.pairwise(tokens))
+        assert 8 <= len(tokens) <= 12 and min(tokens) > UNKNOWN and tokens[-1] != 4
+        assert len(set(pairs)) == len(pairs) and all(a != b for a, b in pairs)

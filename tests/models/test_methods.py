@@ -1,0 +1,134 @@
+"""The contract that every method keeps."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from uncap.cluster.storage import Location
+from uncap.models.bundle import Bundle
+from uncap.models.card import model_card
+from uncap.models.errors import InputError
+from uncap.models.methods import METHODS, make_recipe
+from uncap.models.regions import Regions
+from uncap.models.text.words import split
+from uncap.pipelines.bundles import read_bundle, write_bundle
+from uncap.pipelines.store import write_shard
+from world import SCENES, make_store
+
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+@every_method
+def test_it_names_the_animal_in_images_that_it_never_saw(method, trained, world):
+    assert world.named(trained(method), 1) >= 0.8  # Chance is a quarter.
+
+
+@every_method
+def test_a_caption_does_not_depend_on_its_batch(method, trained, world):
+    images, bundle = [image[: 1 + n % 3] for n, image in enumerate(world.images)], trained(method)
+    assert [c.text for c in bundle.caption(images)] == [bundle.caption([one])[0].text for one in images]
+
+
+@every_method
+def test_an_image_without_regions_gets_a_status_and_no_caption(method, trained, world):
+    empty, whole = trained(method).caption([world.images[0][:0], world.images[0]])
+    assert (empty.status, empty.text, whole.status) == ("nothing_detected", "", "ok")
+
+
+@every_method
+def test_a_moved_bundle_gives_the_same_captions(method, trained, world, tmp_path):
+    write_bundle(trained(method), Location.of(tmp_path / "here"))
+    moved = read_bundle(Location.of((tmp_path / "here").rename(tmp_path / "there")))
+    assert moved.caption(world.images) == trained(method).caption(world.images)
+
+
+@every_method
+def test_cached_decoding_gives_the_logits_of_a_whole_pass(method, trained, world):
+    bundle = trained(method)
+    seen = bundle.grounding.sight(Regions.stack(world.images[:3]).to(torch.float32))
+    scenes = bundle.recipe.build_pairing().show(seen, bundle.grounding)
+    tokens = torch.randint(4, len(bundle.vocabulary), (3, 5), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        whole = bundle.captioner(scenes, tokens, tokens > 0).view(3, 5, -1)
+        decoding = bundle.captioner.begin(scenes, 1, 5)
+        steps = torch.cat([decoding.step(tokens[:, at : at + 1]) for at in range(5)], dim=1)
+    torch.testing.assert_close(steps, whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if "paper" in METHODS[name].presets])
+def test_the_paper_preset_has_the_published_sizes(method):
+    recipe = make_recipe({"method": method}, "paper")
+    assert (recipe.captioner.width, recipe.captioner.feed_forward, recipe.decoding.beams) == (512, 2048, 5)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].pairing.pairs_file != "required"])
+def test_shuffling_the_ids_in_the_sentences_file_changes_no_weight(method, world, tmp_path):
+    names, texts = map(list, zip(*(line.split("\t") for line in world.pairs.read_text().splitlines()), strict=True))
+    random.Random(0).shuffle(texts)
+    (tmp_path / "shuffled.txt").write_text("".join(f"{n}\t{t}\n" for n, t in zip(names, texts, strict=True)))
+    first, second = (
+        world.train(method, {"training.epochs": 1, "training.min_epoch": 1}, sentences=file).captioner.state_dict()
+        for file in (world.pairs, tmp_path / "shuffled.txt")
+    )
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_shuffling_the_ids_of_flickr8k_changes_no_weight(world, shared, tmp_path):
+    given = shared / "flickr8k" / "pool.token.txt"
+    names, texts = map(list, zip(*(line.split("\t") for line in given.read_text().splitlines()), strict=True))
+    store = make_store(tmp_path / "store", SCENES)
+    rows = [replace(row, id=name.partition("#")[0]) for row, name in zip(list(store.rows()), names[::5], strict=False)]
+    store.drop(store.ids)
+    store.add(write_shard(store.location, rows))
+    random.Random(0).shuffle(texts)
+    (tmp_path / "shuffled.txt").write_text("".join(f"{n}\t{t}\n" for n, t in zip(names, texts, strict=True)))
+    brief = {"training.epochs": 1, "training.max_epoch": 400}
+    first, second = (
+        world.train("matched", brief, store=store, sentences=file).captioner.state_dict()
+        for file in (given, tmp_path / "shuffled.txt")
+    )
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_blocked_words_leave_the_corpus(world):
+    bundle = world.train("matched", {"decoding.blocked": ["Dogs"], "training.epochs": 1})
+    assert "dog" not in bundle.vocabulary.words
+    assert "cat" in bundle.vocabulary.words and 3 not in bundle.consensus.tokens.values  # No unknown word stands in.
+
+
+def test_blocked_words_and_phrases_are_barred_in_decoding(trained, world):
+    bundle = trained("matched")
+    free = " ".join(" ".join(split(caption.text)) for caption in bundle.caption(world.images))
+    barred = bundle.caption(world.images, bundle.recipe.decoding.model_copy(update={"blocked": ("cats", "a ball")}))
+    written = " ".join(" ".join(split(caption.text)) for caption in barred)
+    assert " cat " in free and "a ball" in free
+    assert " cat " not in f"{written} " and "a ball" not in written
+
+
+def test_a_bundle_says_whether_it_holds_sentences_and_can_do_without(trained, world):
+    assert "word for word" in model_card(trained("matched"))
+    assert len(world.train("matched", {"reranking.sentences": 7, "training.epochs": 1}).consensus) == 7
+    bare = world.train("matched", {"reranking.sentences": 0})
+    assert len(bare.consensus) == 0 and "word for word" not in model_card(bare)
+    assert world.named(bare, 1) >= 0.8
+
+
+def test_captions_have_the_capitals_and_stops_of_the_corpus(trained, world):
+    assert all(c.text[0].isupper() and c.text.endswith(".") for c in trained("matched").caption(world.images))
+
+
+@pytest.mark.parametrize("name", ["captioner.safetensors", "text.json", "bundle.json"])
+def test_a_damaged_bundle_is_refused(name, trained):
+    files = trained("matched").files()
+    files[name] = files[name][:-9]
+    with pytest.raises(InputError, match="damaged"):
+        Bundle.read(files.__getitem__, "model")
+
+
+def test_a_bundle_from_a_later_format_asks_for_an_upgrade(trained):
+    files = trained("matched").files()
+    files["bundle.json"] = files["bundle.json"].replace(b'"format_version": 1', b'"format_version": 99')
+    with pytest.raises(InputError, match="Upgrade uncap"):
+        Bundle.read(files.__getitem__, "model")

@@ -1,0 +1,104 @@
+import pytest
+import torch
+from torch import distributed, multiprocessing
+from torch.nn import functional
+
+from uncap.models.captioners.dropout import Dropout
+from uncap.models.errors import InputError
+from uncap.models.loss import cross_entropy
+from world import World
+
+STEADY = {"captioner.feature_noise": 0}
+# Unequal shares, and a batch that leaves one worker without a sentence.
+BATCHES = (torch.arange(3, 400, 11), torch.tensor([5]))
+
+
+def gradients(training):
+    found = []
+    for sentences in BATCHES:
+        training.backward(sentences)
+        found.append({name: weight.grad.clone() for name, weight in training.captioner.named_parameters()})
+    return found
+
+
+def worker(rank, folder):
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    torch.save(gradients(World(folder / str(rank)).training("matched", STEADY)), folder / f"{rank}.pt")
+    distributed.destroy_process_group()
+
+
+def test_two_workers_compute_the_gradient_of_one(world, tmp_path, monkeypatch, request):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
+    alone = gradients(world.training("matched", STEADY))
+    assert alone[0]["project.weight"].abs().max() > 1e-4
+    for rank in range(2):
+        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["matched", "sre-fine"])
+@pytest.mark.parametrize("stop", [7, 22])
+def test_a_restored_run_ends_with_the_weights_of_an_unbroken_one(method, stop, world):
+    """Step 7 is in the first epoch, and step 22 in the self-critical one."""
+    settings = {
+        "captioner.dropout": 0.2,
+        "training.epochs": 1,
+        "training.self_critical_epochs": 1,
+        "training.min_epoch": 1,
+    }
+    unbroken, first, second = (world.training(method, settings) for _ in range(3))
+    list(unbroken.steps())
+    list(first.steps(stop))
+    second.restore(first.checkpoint())
+    list(second.steps())
+    torch.testing.assert_close(second.captioner.state_dict(), unbroken.captioner.state_dict(), atol=0, rtol=0)
+    assert second.history == unbroken.history
+
+
+def test_another_seed_gives_other_weights(world):
+    first, second = (world.training("matched", {"seed": seed}).captioner.project.weight for seed in (0, 1))
+    assert not torch.equal(first, second)
+
+
+def test_self_critical_training_raises_the_held_out_reward(world):
+    settings = {
+        "training.epochs": 1,
+        "training.self_critical_epochs": 5,
+        "training.self_critical_rate": 3e-4,
+        "training.min_epoch": 800,
+    }
+    training = world.training("sre-fine", settings | {"corpus.held_out": 0.2, "pairing.added": 0, "pairing.dropped": 0})
+    list(training.steps())
+    assert training.history[-1]["held_out_reward"] > training.history[0]["held_out_reward"] + 0.2
+
+
+def test_the_papers_schedule_decays_by_a_fifth_every_three_epochs(world):
+    training = world.training("object-centric", {"training.schedule": "steps", "training.epochs": 9})
+    rates = []
+    for epoch in (0, 2, 3, 6):
+        training.step = epoch * training.steps_per_epoch
+        rates.append(training.learning_rate())
+    assert rates == pytest.approx([0.01, 0.01, 0.008, 0.0064])
+
+
+def test_divergence_is_reported_with_its_cure(world):
+    with pytest.raises(InputError, match="learning_rate"):
+        list(world.training("matched", {"training.learning_rate": 1e30}).steps())
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_loss_and_its_gradient_are_torchs(smoothing):
+    torch.manual_seed(0)
+    logits, targets = torch.randn(9, 7, requires_grad=True), torch.randint(7, (9,))
+    ours = cross_entropy(logits, targets, smoothing)
+    theirs = functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)))
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = Dropout(0.25)(torch.ones(301, 333))
+    assert ((dropped == 0).float().mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.01)
+    assert Dropout(0.25).eval()(dropped) is dropped

@@ -1,0 +1,76 @@
+"""Running uncap as a user does: as a process of its own."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+
+import httpx
+import psutil
+
+UNCAP = (sys.executable, "-m", "uncap")
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return result
+
+
+class Running(subprocess.Popen):
+    """`family` finds its processes even once they are orphans, by a variable that they inherit."""
+
+    def __init__(self, command, log, **options):
+        self.mark, self.log = uuid.uuid4().hex, log
+        environment = os.environ | options.pop("env", {}) | {"UNCAP_TEST_MARK": self.mark, "SPT_NOENV": "1"}
+        with log.open("w") as file:
+            super().__init__(
+                list(map(str, command)), stdout=file, stderr=file, env=environment, start_new_session=True, **options
+            )
+
+    def family(self):
+        found = psutil.process_iter(["environ", "status"])
+        return [
+            p
+            for p in found
+            if (p.info["environ"] or {}).get("UNCAP_TEST_MARK") == self.mark and p.info["status"] != "zombie"
+        ]
+
+    def until(self, condition):
+        wait_for(lambda: condition() or self.poll() is not None)
+        assert self.poll() is None, self.log.read_text()
+
+    def kill_family(self):
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+
+    def __exit__(self, *_):
+        self.kill_family()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
+
+
+def is_ready(url):
+    try:
+        return httpx.get(f"{url}/readyz", trust_env=False).status_code == 200
+    except httpx.TransportError:
+        return False
+
+
+@contextlib.contextmanager
+def serving(log, *arguments, command=UNCAP, **options):
+    port = free_port()
+    with Running([*command, "serve", "--port", port, *arguments], log, **options) as server:
+        server.url = f"http://127.0.0.1:{port}"
+        server.until(lambda: "Serving " in log.read_text() and is_ready(server.url))
+        yield server

@@ -1,0 +1,186 @@
+"""The routes and their guards, with the real stages and without Ray."""
+
+import asyncio
+import base64
+import shutil
+from dataclasses import replace
+
+import httpx
+import pytest
+import torch
+from starlette.testclient import TestClient
+
+import uncap
+from uncap.cluster.storage import Location
+from uncap.models.errors import InputError
+from uncap.pipelines.bundles import read_bundle, write_bundle
+from uncap.serve.config import Arguments
+from uncap.serve.graph import Plan
+from uncap.serve.guards import Gate
+from uncap.serve.schemas import Options, Result
+from uncap.serve.service import Service
+from uncap.serve.stages import CaptionerStage, DetectorStage
+from uncap.serve.web import create_app
+from world import encoded, gigapixel_header, picture
+
+IMAGES = [encoded(picture(number)) for number in range(3)]
+TRUNCATED = IMAGES[0][:200]
+CPU = torch.device("cpu")
+
+
+class InProcess:
+    def __init__(self, tiny, names):
+        self.names, self.open, self.failing = names, asyncio.Event(), False
+        self.detector = DetectorStage(tiny.identity, "fp32", 200, CPU)
+        self.captioner = CaptionerStage(Location.of(tiny.model), tiny.identity, CPU)
+        self.open.set()
+
+    async def caption(self, name, image, options):
+        await self.open.wait()
+        if self.failing:
+            raise RuntimeError("the replica died")
+        [detected] = self.detector([image])
+        return detected if isinstance(detected, Result) else self.captioner([(detected, options)])[0]
+
+    async def ready(self):
+        return not self.failing
+
+
+@pytest.fixture
+def served(tiny):
+    def client(settings=None, gate=None, names=("default",), peer="127.0.0.1"):
+        service = Service(InProcess(tiny, names), Arguments.of({"model": "m", "settings": settings}).settings)
+        made = TestClient(create_app(service, gate or Gate((), False)), "http://localhost", client=(peer, 1))
+        made.service = service
+        return made
+
+    return client
+
+
+def test_forms_bytes_and_base64_give_the_captions_of_the_api(served, tiny):
+    client, expected = served(), uncap.load(tiny.model, precision="fp32").caption(IMAGES)
+    digits = [base64.b64encode(image).decode() for image in IMAGES]
+    for body, wanted in [
+        ({"files": [("file", (f"{n}.png", image)) for n, image in enumerate(IMAGES)]}, expected),
+        ({"content": IMAGES[1]}, expected[1:2]),
+        ({"json": {"images": digits}}, expected),
+        ({"json": {"image": f"data:image/png;base64,{digits[2]}"}}, expected[2:]),
+    ]:
+        assert [result["caption"] for result in client.post("/v1/captions", **body).json()["results"]] == wanted
+
+
+def test_a_result_has_its_regions_in_pixels_and_follows_the_options(served):
+    [result] = served().post("/v1/captions?beams=4&alternatives=2&max_words=4", content=IMAGES[0]).json()["results"]
+    assert len(result["caption"].split()) <= 4 and len(result["alternatives"]) == 2
+    assert result["score"] >= result["alternatives"][0]["score"] and (result["width"], result["height"]) == (96, 64)
+    corners = [region["box"][2:] for region in result["regions"]]
+    assert all(x <= 96 and y <= 64 for x, y in corners) and max(x for x, _ in corners) > 1
+
+
+def test_a_corrupt_image_fails_alone_in_its_request_and_in_its_batch(served):
+    client, sent = served(), [IMAGES[0], TRUNCATED, gigapixel_header(), IMAGES[1]]
+    results = client.post("/v1/captions", files=[("file", ("x", data)) for data in sent]).json()["results"]
+    assert [result["status"] for result in results] == ["ok", "unreadable", "unreadable", "ok"]
+    assert "megapixels" in results[2]["reason"]
+    assert [isinstance(one, Result) for one in client.service.models.detector(sent)] == [False, True, True, False]
+
+
+def test_a_batch_may_mix_options(served):
+    models = served().service.models
+    requests = list(zip(models.detector(IMAGES), [Options(max_words=3), Options(), Options(beams=1)], strict=True))
+    assert [r.caption for r in models.captioner(requests)] == [models.captioner([one])[0].caption for one in requests]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("/v1/captions", {}, 400),
+        ("/v1/captions?beams=17", {"content": IMAGES[0]}, 400),
+        ("/v1/captions?beam=2", {"content": IMAGES[0]}, 400),
+        ("/v1/captions?model=de", {"content": IMAGES[0]}, 404),
+        ("/v1/captions", {"json": {"image": "http://localhost/a.png"}}, 400),
+        ("/v1/captions", {"json": {"image": "/tmp/a.png"}}, 400),
+        ("/v1/captions", {"content": b"[" * 9999, "headers": {"content-type": "application/json"}}, 400),
+        ("/v1/captions", {"content": b"x", "headers": {"content-type": "multipart/form-data; boundary=b"}}, 400),
+        ("/v1/captions", {"files": [("file", ("x", b"1"))] * 65}, 413),
+        ("/v1/captions", {"files": [("file", ("x", b"1"))] * 99}, 413),
+        ("/v1/captions", {"content": bytes(2 << 20)}, 413),
+        ("/v1/captions", {"content": iter([bytes(1 << 19)] * 4)}, 413),
+        ("/v1/chat/completions", {"json": {"messages": [{"role": "user", "content": "hello"}]}}, 400),
+        ("/models/en", {"content": TRUNCATED}, 400),
+        ("/nothing", {}, 404),
+    ],
+    ids=range(15),
+)
+def test_a_bad_request_is_refused_in_the_shape_of_its_protocol(path, body, status, served):
+    response = served({"serve.request_megabytes": 1}, names=("en", "fr")).post(path, **body)
+    error = response.json()["error"]
+    assert response.status_code == status
+    assert (
+        isinstance(error, str) if path.startswith("/models") else error.keys() == {"message", "type", "param", "code"}
+    )
+
+
+def test_keys_come_from_the_environment_and_a_file(served, tmp_path, monkeypatch):
+    (tmp_path / "keys").write_text("# ours\nfrom-file\r\n", "utf-8-sig")
+    monkeypatch.setenv("UNCAP_KEYS", "one, two")
+    client = served(gate=Gate.of(str(tmp_path / "keys"), False), peer="192.0.2.1")
+    headers = ["Bearer from-file", "bearer two", "Bearer # ours", "Bearer ", "Basic one", ""]
+    assert [client.get("/v1/models", headers={"Authorization": h}).status_code for h in headers] == [200, 200] + [
+        401
+    ] * 4
+    assert [client.get(path).status_code for path in ("/healthz", "/", "/docs", "/metrics")] == [200, 200, 200, 401]
+
+
+def test_without_a_key_only_this_machine_is_answered(served):
+    assert served(peer="192.0.2.1").get("/v1/models").status_code == 403
+    assert served().get("/v1/models", headers={"Host": "rebound.example"}).status_code == 403
+    assert served(gate=Gate((), True), peer="192.0.2.1").get("/v1/models").status_code == 200
+    with pytest.raises(InputError, match="--allow-anyone"):
+        Gate((), False).check_host("0.0.0.0")
+
+
+def test_overload_is_refused_at_once_while_the_rest_waits(served):
+    client = served({"serve.max_requests": 2})
+
+    async def crowd():
+        client.service.models.open.clear()
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(client.app), base_url="http://localhost") as many:
+            sent = [asyncio.create_task(many.post("/v1/captions", content=IMAGES[0])) for _ in range(3)]
+            [refused], waiting = await asyncio.wait(sent, return_when=asyncio.FIRST_COMPLETED)
+            client.service.models.open.set()
+            return refused.result(), await asyncio.gather(*waiting)
+
+    refused, answered = asyncio.run(crowd())
+    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "2")
+    assert [response.status_code for response in answered] == [200, 200]
+    assert 'uncap_requests_total{route="/v1/captions",status="429"} 1.0' in client.get("/metrics").text
+
+
+def test_a_lost_replica_is_a_retryable_error_and_not_ready(served):
+    client = served()
+    assert client.get("/readyz").status_code == 200
+    client.service.models.failing = True
+    response = client.post("/v1/captions", content=IMAGES[0])
+    assert (response.status_code, response.headers["Retry-After"], client.get("/readyz").status_code) == (503, "2", 503)
+
+
+def test_a_replaced_bundle_is_taken_up_only_once_it_is_whole(served, tiny, tmp_path):
+    place, bundle = shutil.copytree(tiny.model, tmp_path / "model"), read_bundle(Location.of(tiny.model))
+    stage, request = (
+        CaptionerStage(Location.of(place), tiny.identity, CPU),
+        [(served().service.models.detector(IMAGES)[0], Options())],
+    )
+    write_bundle(
+        replace(bundle, spelling=bundle.spelling.model_copy(update={"stop": "!"})), Location.of(tmp_path / "new")
+    )
+    for name, stop in (("bundle.json", "."), ("text.json", "!")):
+        shutil.copy(tmp_path / "new" / name, place)
+        stage.reload()
+        assert stage(request)[0].caption.endswith(stop)
+
+
+def test_a_model_of_imported_features_cannot_be_served(trained, tmp_path):
+    write_bundle(trained("matched"), Location.of(tmp_path / "model"))
+    with pytest.raises(InputError, match="stores only"):
+        Plan.of({"model": str(tmp_path / "model")})

@@ -1,0 +1,59 @@
+import csv
+import signal
+
+import optuna
+import pytest
+import yaml
+
+import uncap
+from processes import UNCAP, Running, wait_for
+from uncap.cluster.storage import Location
+from uncap.models.methods import make_recipe
+from uncap.pipelines.bundles import read_bundle
+from uncap.pipelines.settings import read_yaml
+from world import SCENES, SMALL, make_store, words
+
+pytestmark = pytest.mark.slow
+
+
+def trials_of(folder):
+    return list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))
+
+
+def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
+    (tmp_path / "space.yaml").write_text("training.learning_rate: [0.01, 0.00001, 1.0e+30]\nseed: {low: 0, high: 99}")
+    out = tmp_path / "sweep"
+    command = [*UNCAP, "tune", "--store", world.store.location.uri, "--sentences", world.sentences, "--out", out]
+    command += ["--trials", 9, "--space", tmp_path / "space.yaml", "sweep.sampler=random", *words(SMALL)]
+    with Running(command, tmp_path / "first") as first:
+        first.until(lambda: first.log.read_text().count("Trial ") >= 2)
+        first.send_signal(signal.SIGINT)
+        assert first.wait(120) == 130, first.log.read_text()
+        wait_for(lambda: not first.family(), 30)
+    done_before = [line.split(":")[0] for line in first.log.read_text().splitlines() if line.startswith("Trial ")]
+    with Running(command, tmp_path / "second") as second:
+        assert second.wait(600) == 0, second.log.read_text()
+    said = second.log.read_text()
+    assert "No pair was used" in said and not any(f"{trial}:" in said for trial in done_before)
+
+    trials = trials_of(out)
+    assert len(trials) == 9 and {trial["state"] for trial in trials} == {"complete", "stopped early", "failed"}
+    study = optuna.load_study(study_name="uncap", storage=f"sqlite:///{out}/study.db")
+    best = read_bundle(Location.of(out / "model"))
+    assert best.recipe.training.learning_rate == study.best_params["training.learning_rate"] == 0.01
+    assert make_recipe(read_yaml(Location.of(out / "best.yaml"))) == best.recipe and world.named(best, 1) >= 0.8
+    assert "training.learning_rate" in (out / "report.html").read_text()
+
+
+def test_trials_on_two_workers_judged_by_references_say_that_pairs_were_used(world, tmp_path, caplog):
+    caplog.set_level("INFO", "uncap")
+    store = make_store(tmp_path / "store", SCENES).location.uri
+    (tmp_path / "some.txt").write_text("".join(world.pairs.read_text().splitlines(keepends=True)[::29]))
+    options = {"references": tmp_path / "some.txt", "workers": 2, "trials": 1, "settings": SMALL}
+    model = read_bundle(Location.of(uncap.sweep(store, world.sentences, tmp_path / "sweep", **options)))
+    assert "Pairs were used" in caplog.text and "references" in model.facts["chosen"]
+    assert model.facts["coverage"]["images"] == len(SCENES) - 20
+    assert float(trials_of(tmp_path / "sweep")[0]["objective"]) > 1
+    assert yaml.safe_load((tmp_path / "sweep" / "sweep.yaml").read_text())["format_version"] == 1
+    with pytest.raises(ValueError, match="differs in its settings"):
+        uncap.sweep(store, world.sentences, tmp_path / "sweep", **options, seed=1)

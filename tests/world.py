@@ -1,0 +1,172 @@
+"""A small invented world whose right answers are known: coloured animals, each with a thing, in a place."""
+
+import io
+import itertools
+import json
+import random
+import struct
+import zlib
+
+import torch
+from PIL import Image, ImageDraw
+
+from uncap.cluster.storage import Location
+from uncap.models.detectors.imported import label_cues
+from uncap.models.methods import make_recipe
+from uncap.models.regions import Regions
+from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.ground import ground
+from uncap.pipelines.importing import imported_identity
+from uncap.pipelines.store import Row, Store, write_shard
+from uncap.pipelines.train import assemble, inventory_of
+
+ANIMALS = ("dog", "cat", "horse", "bird")
+THINGS = ("ball", "hat", "stick", "bottle")
+PLACES = ("beach", "street", "field")
+COLOURS = ("black", "white", "brown")
+CLASSES = (*ANIMALS, *THINGS, *PLACES)
+SCENES = list(itertools.product(COLOURS, ANIMALS, THINGS, PLACES))
+FORMS = (
+    "A {0} {1} with a {2} on the {3}.",
+    "A {0} {1} is holding a {2} on the {3}.",
+    "The {0} {1} carries a {2} along the {3}.",
+    "A {1} with a {2} on the {3}.",
+)
+SMALL = {
+    "captioner.width": 32,
+    "captioner.feed_forward": 32,
+    "captioner.dropout": 0,
+    "training.epochs": 3,
+    "training.min_epoch": 2000,
+    "training.batch_size": 40,
+    "training.learning_rate": 0.01,
+    "decoding.beams": 3,
+}
+WIDTH = len(CLASSES) + len(COLOURS)
+
+
+def regions_of(scene, seed):
+    colour, *names = scene
+    generator = torch.Generator().manual_seed(seed)
+    classes = torch.tensor([CLASSES.index(name) for name in names])
+    features = 0.1 * torch.randn(3, WIDTH, generator=generator) + torch.eye(WIDTH)[classes]
+    features[0, len(CLASSES) + COLOURS.index(colour)] += 1
+    boxes = torch.tensor([[0.1, 0.1, 0.5, 0.6], [0.45, 0.3, 0.7, 0.5], [0, 0.4, 1, 1]])
+    sure = 0.8 + 0.15 * torch.rand(3, generator=generator)
+    cues = label_cues(classes, sure, torch.tensor([COLOURS.index(colour), -1, -1]), torch.ones(3), len(CLASSES))
+    return Regions.of(features, boxes, sure, cues).to(torch.float16)
+
+
+def make_store(folder, scenes, first=0):
+    rows = [
+        Row(f"{first + n:04}.jpg", "", f"{s}{n}", "", 100, 80, regions_of(s, first + n)) for n, s in enumerate(scenes)
+    ]
+    store = Store(Location.of(folder), imported_identity(WIDTH, CLASSES, COLOURS), [], [])
+    for start in range(0, len(rows), 50):
+        store.add(write_shard(store.location, rows[start : start + 50]))
+    store.save()
+    return store
+
+
+class World:
+    def __init__(self, folder):
+        self.folder, self.unseen = folder, random.Random(0).sample(SCENES, 24)
+        self.store = make_store(folder / "store", SCENES)
+        self.dev = make_store(folder / "dev", self.unseen, first=1000)
+        self.images = [row.regions for row in self.dev.rows()]
+        self.sentences, self.pairs, self.references = (folder / n for n in ("s.txt", "pairs.txt", "references.json"))
+        self.sentences.write_text("".join(form.format(*scene) + "\n" for scene in SCENES for form in FORMS))
+        self.pairs.write_text(
+            "".join(f"{n:04}.jpg#0\t{form.format(*scene)}\n" for n, scene in enumerate(SCENES) for form in FORMS)
+        )
+        described = zip(self.dev.ids, self.unseen, strict=True)
+        self.references.write_text(json.dumps({name: [f.format(*scene) for f in FORMS] for name, scene in described}))
+
+    def prepare(self, method, settings=None, store=None, **files):
+        recipe = make_recipe(SMALL | {"method": method} | (settings or {}))
+        if not files:
+            files = (
+                {"pairs": self.pairs}
+                if recipe.build_pairing().pairs_file == "required"
+                else {"sentences": self.sentences}
+            )
+        text = read_corpus(TextFiles(**{k: Location.of(v) for k, v in files.items()}), recipe, Limits())
+        store = store or self.store
+        return recipe, ground(store, store.ids, text, recipe.build_pairing().term_kinds)
+
+    def training(self, method, settings=None, **files):
+        recipe, grounded = self.prepare(method, settings, **files)
+        return recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+
+    def train(self, method, settings=None, **files):
+        """A bundle, trained in this process."""
+        recipe, grounded = self.prepare(method, settings, **files)
+        training = recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+        for _ in training.steps():
+            pass
+        facts = {"run": "test", "last_epoch": training.history[-1]}
+        return assemble(recipe, grounded, training.examples, training.captioner.state_dict(), facts)
+
+    def named(self, bundle, part):
+        """The share of the unseen images whose caption has the right colour (0), animal, thing or place (3)."""
+        captions = bundle.caption(self.images)
+        return sum(scene[part] in c.text for scene, c in zip(self.unseen, captions, strict=True)) / len(captions)
+
+
+def make_detector(folder):
+    """An OWL-ViT of a few thousand seeded weights. It sees nothing true, but runs every line that the real one does."""
+    from transformers import OwlViTConfig, OwlViTForObjectDetection
+
+    letters = "abcdefghijklmnopqrstuvwxyz-"
+    tokens = ["!", *letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ends = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    config = OwlViTConfig(
+        text_config=layers | ends | {"vocab_size": len(tokens), "max_position_embeddings": 48},
+        vision_config=layers | {"image_size": 64, "patch_size": 32},
+        projection_dim=32,
+    )
+    torch.manual_seed(0)
+    network = OwlViTForObjectDetection(config)
+    for layer in (*network.class_head.children(), *network.box_head.children()):
+        if isinstance(layer, torch.nn.Linear):
+            layer.reset_parameters()
+    network.save_pretrained(folder)
+    special = {"bos_token": tokens[-2], "eos_token": tokens[-1], "unk_token": tokens[-1], "pad_token": "!"}
+    (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    (folder / "tokenizer_config.json").write_text(json.dumps(special))
+    (folder / "special_tokens_map.json").write_text(json.dumps(special))
+    return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}
+
+
+def picture(seed, size=(96, 64)):
+    chance = random.Random(seed)
+    image = Image.new("RGB", size, tuple(chance.choices(range(256), k=3)))
+    for _ in range(5):
+        x, y = chance.randrange(size[0]), chance.randrange(size[1])
+        ImageDraw.Draw(image).ellipse((x - 20, y - 20, x + 20, y + 20), tuple(chance.choices(range(256), k=3)))
+    return image
+
+
+def make_pictures(folder, count):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        picture(number).save(folder / f"{number:03}.png")
+    return folder
+
+
+def words(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def encoded(image, kind="PNG", **options):
+    data = io.BytesIO()
+    image.save(data, kind, **options)
+    return data.getvalue()
+
+
+def gigapixel_header():
+    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
