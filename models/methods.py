@@ -154,7 +154,7 @@ METHODS = {
         ObjectCentricRecipe,
         ObjectCentric,
         Transformer,
-        _oc_paper(shown=None, attributes=False, relationships=False, richer="add"),
+        _oc_paper(shown=None, attributes=False, attribute_words=0, relationships=False, richer="add"),
     ),
     "sre-fine": Method(FineRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
     "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),

@@ -18,7 +18,7 @@ from uncap.models.metrics.cider import Cider
 from uncap.models.ragged import Ragged
 from uncap.models.text.vocabulary import PAD
 
-_FREQUENCY_POWER = 0.0
+_HUB_SHARE = 0.01
 
 
 class RerankingConfig(Config):
@@ -26,17 +26,18 @@ class RerankingConfig(Config):
     """The most corpus sentences that the bundle keeps, word for word, to rerank beams with; 0 keeps none."""
     neighbours: int = Field(80, ge=1)
     """How many of them are retrieved for an image."""
-    weight: float = Field(2.0, ge=0)
+    weight: float = Field(3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
+    hub_weight: float = Field(0.5, ge=0)
+    """A sentence is marked down by this share of its fit to its best training images, or a few would fit them all."""
 
 
 class TermIndex:
-    """Sentences as unit vectors over terms, in which the terms that the corpus uses most weigh most."""
+    """Sentences as unit vectors over their terms."""
 
     def __init__(self, mentions: Ragged, grounding: Grounding) -> None:
         self._mentions = mentions.keep(grounding.usable[mentions.values])
-        weights, owners = grounding.shares[self._mentions.values] ** _FREQUENCY_POWER, self._mentions.owners()
-        self._weights = weights / torch.zeros(len(mentions)).index_add_(0, owners, weights.square()).sqrt()[owners]
+        self._weights = self._mentions.lengths()[self._mentions.owners()] ** -0.5
         self.scorable = self._mentions.lengths() > 0
 
     def fit(self, evidence: Tensor) -> Tensor:
@@ -48,25 +49,33 @@ class TermIndex:
 
 @dataclass(frozen=True)
 class Consensus:
-    """Some sentences, which stand in for an image's references wherever they fit it best."""
+    """Some sentences, which stand in for an image's references wherever they fit it best.
+
+    hubness: (sentences,), each one's mean fit to the hundredth of the training images that it fits best.
+    """
 
     tokens: Ragged
     mentions: Ragged
+    hubness: Tensor
     grounding: Grounding
 
     @classmethod
-    def of(cls, tokens: Ragged, mentions: Ragged, grounding: Grounding, limit: int) -> Consensus:
-        """Keeps an even sample of the sentences that name a term."""
+    def of(cls, tokens: Ragged, mentions: Ragged, grounding: Grounding, evidence: Tensor, limit: int) -> Consensus:
+        """Keeps an even sample of the sentences that name a term. `evidence` is that of some training images."""
         scorable = TermIndex(mentions, grounding).scorable.nonzero()[:, 0]
         kept = scorable[torch.randperm(len(scorable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
-        return cls(tokens.take(kept), mentions.take(kept), grounding)
+        best = max(1, round(_HUB_SHARE * len(evidence)))
+        fits = (TermIndex(mentions.take(part), grounding).fit(evidence) for part in kept.split(4096))
+        hubness = torch.cat([fit.topk(best, dim=1).values.mean(dim=1) for fit in fits])
+        return cls(tokens.take(kept), mentions.take(kept), hubness, grounding)
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], grounding: Grounding) -> Consensus:
-        return cls(Ragged.from_tensors(tensors, "tokens"), Ragged.from_tensors(tensors, "mentions"), grounding)
+        tokens, mentions = (Ragged.from_tensors(tensors, name) for name in ("tokens", "mentions"))
+        return cls(tokens, mentions, tensors["hubness"], grounding)
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.tokens.tensors("tokens") | self.mentions.tensors("mentions")
+        return self.tokens.tensors("tokens") | self.mentions.tensors("mentions") | {"hubness": self.hubness}
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -79,10 +88,10 @@ class Consensus:
     def _cider(self) -> Cider:
         return Cider.of(self.tokens.padded(PAD)[0][:, None])
 
-    def neighbours(self, evidence: Tensor, count: int) -> Tensor:
-        """(images, terms) evidence -> (images, count) numbers of sentences. A small set gives fewer."""
-        count = min(count, 1 + len(self) // 20)
-        return self._index.fit(evidence).T.topk(count, dim=1).indices
+    def neighbours(self, evidence: Tensor, config: RerankingConfig) -> Tensor:
+        """(images, terms) evidence -> (images, neighbours) numbers of sentences. A small set gives fewer."""
+        count = min(config.neighbours, 1 + len(self) // 20)
+        return (self._index.fit(evidence).T - config.hub_weight * self.hubness).topk(count, dim=1).indices
 
     def agreement(self, candidates: Sequence[Sequence[int]], neighbours: Tensor) -> Tensor:
         """Each candidate's CIDEr, with one image's neighbours as the references."""
@@ -91,7 +100,7 @@ class Consensus:
 
     def rerank(self, beams: Sequence[Sequence[Beam]], evidence: Tensor, config: RerankingConfig) -> list[list[Beam]]:
         reranked = []
-        for found, neighbours in zip(beams, self.neighbours(evidence, config.neighbours), strict=True):
+        for found, neighbours in zip(beams, self.neighbours(evidence, config), strict=True):
             gains = self.agreement([beam.tokens for beam in found], neighbours).tolist()
             scored = [Beam(b.tokens, b.score + config.weight * gain) for b, gain in zip(found, gains, strict=True)]
             reranked.append(sorted(scored, key=lambda beam: -beam.score))

@@ -17,6 +17,7 @@ from uncap.models.grounding import Grounding, Sighting
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import Material
 from uncap.models.ragged import Ragged
+from uncap.models.retrieval import Consensus
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.pipelines.corpora import Text
 from uncap.pipelines.formats.ids import match
@@ -86,6 +87,16 @@ class Grounded:
     @cached_property
     def _kept(self) -> list[Sighting]:
         return list(map(self.grounding.sight, self.store.batches(self.ids)))
+
+    @cached_property
+    def evidence(self) -> Tensor:
+        """(images, terms), of an even sample of the images."""
+        step = len(self.ids) // _KEPT_IN_MEMORY + 1
+        sample = self._scan() if step == 1 else map(self.grounding.sight, self.store.batches(self.ids[::step]))
+        return torch.cat([self.grounding.evidence(seen.logits) for seen in sample])
+
+    def consensus(self, tokens: Ragged, mentions: Ragged, limit: int) -> Consensus:
+        return Consensus.of(tokens, mentions, self.grounding, self.evidence, limit)
 
     def examples(self, recipe: Recipe) -> Examples:
         corpus, partners = self.text.corpus, self.text.partners(self.ids)

@@ -19,7 +19,6 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.examples import Examples
 from uncap.models.methods import Recipe
-from uncap.models.retrieval import Consensus
 from uncap.models.scenes import Inventory
 from uncap.models.training import read_checkpoint
 from uncap.pipelines.bundles import write_bundle
@@ -175,7 +174,7 @@ def assemble(
         unfinished=corpus.unfinished(),
         spelling=corpus.spelling,
         grounding=grounded.grounding,
-        consensus=Consensus.of(examples.tokens, grounded.mentions, grounded.grounding, recipe.reranking.sentences),
+        consensus=grounded.consensus(examples.tokens, grounded.mentions, recipe.reranking.sentences),
         captioner=captioner.eval(),
         facts=facts
         | {

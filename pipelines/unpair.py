@@ -94,5 +94,5 @@ def unpair(
     (out / "sentences.txt").write("".join(f"{sentence}\n" for sentence in sentences).encode())
     log.info(
         f"{out} has {count(len(parts['images']), 'image')} in images/, {count(len(sentences), 'sentence')} about "
-        f"{len(parts['sentences']):,} others in sentences.txt, and {len(parts['test']):,} in test/ with references.json."
+        f"{len(parts['sentences']):,} others in sentences.txt and {len(parts['test']):,} in test/ with references.json."
     )

@@ -10,17 +10,17 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from uncap.models.grounding import Grounding
 from uncap.models.metrics.cider import Cider
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
-from uncap.models.retrieval import Consensus
+from uncap.models.retrieval import RerankingConfig
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.terms import find_mentions
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
+from uncap.pipelines.ground import Grounded
 
-_NEIGHBOURS = 20
+_RETRIEVAL = RerankingConfig(neighbours=10)
 
 
 def _vocabulary(sentences: Sequence[Sequence[str]]) -> Vocabulary:
@@ -38,17 +38,17 @@ class Judge:
     vocabulary: Vocabulary
 
     @classmethod
-    def pair_free(cls, images: Sequence[Regions], held_out: Corpus, grounding: Grounding, nested: bool) -> Judge:
+    def pair_free(cls, images: Sequence[Regions], held_out: Corpus, grounded: Grounded, nested: bool) -> Judge:
         """An image's references are the held-out sentences that fit it best.
 
         A caption can only score by naming what the image shows, since that chose the sentences, and by putting
         it as the corpus does, since CIDEr counts runs of up to four words.
         """
-        vocabulary = _vocabulary(held_out.words)
+        vocabulary, grounding = _vocabulary(held_out.words), grounded.grounding
         tokens = Ragged.of(map(vocabulary.encode, held_out.words))
-        consensus = Consensus.of(tokens, find_mentions(held_out, grounding.terms, nested), grounding, len(held_out))
+        consensus = grounded.consensus(tokens, find_mentions(held_out, grounding.terms, nested), len(held_out))
         evidence = [grounding.evidence(grounding.sight(Regions.stack([image])).logits) for image in images]
-        nearest = consensus.neighbours(torch.cat(evidence), _NEIGHBOURS)
+        nearest = consensus.neighbours(torch.cat(evidence), _RETRIEVAL)
         return cls(images, [consensus.tokens.take(row).padded(PAD)[0] for row in nearest], vocabulary)
 
     @classmethod

@@ -120,7 +120,7 @@ class Sweep:
         kept, unseen = (corpus.take([n for n, side in enumerate(held) if side == out]) for out in (False, True))
         grounded = ground(store, sorted(set(self.ids) - set(judged)), replace(self.text, corpus=kept), kinds)
         images = [row.regions for row in store.rows(judged)]
-        return grounded, Judge.pair_free(images, unseen, grounded.grounding, kinds == "phrases")
+        return grounded, Judge.pair_free(images, unseen, grounded, kinds == "phrases")
 
     def run(self, cluster: Cluster, trials: int, workers: int | None) -> Location:
         """Brings the study up to `trials` trials, and returns the best model. The caller has claimed the folder."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uncap.models.errors import InputError
-from uncap.models.metrics.toolkit import java_version, tokenise
+from uncap.models.metrics.toolkit import java_version, tokenised
 from uncap.models.text.english import COLOURS, word_set
 from uncap.models.text.parser import parse
 from uncap.models.text.words import split
@@ -58,10 +58,6 @@ def require_spice() -> None:
 def spice(captions: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> dict[str, float]:
     from pycocoevalcap.spice.spice import Spice
 
-    images = list(captions)
-    tokens = iter(tokenise([text for image in images for text in (captions[image], *references[image])]))
-    ours, theirs = {}, {}
-    for image in images:
-        ours[image], theirs[image] = [next(tokens)], [next(tokens) for _ in references[image]]
+    ours, theirs = tokenised({i: [captions[i]] for i in captions}), tokenised({i: references[i] for i in captions})
     with contextlib.redirect_stdout(sys.stderr):
         return {"SPICE": float(Spice().compute_score(theirs, ours)[0])}

@@ -69,7 +69,7 @@ def tokenise(texts: Sequence[str], language: str = "en") -> list[str]:
     ]
 
 
-class _Meteor(meteor.Meteor):
+class Meteor(meteor.Meteor):
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self.meteor_p, self.lock = process, threading.Lock()
 
@@ -78,39 +78,43 @@ class _Meteor(meteor.Meteor):
 
 
 @contextlib.contextmanager
-def _meteor(language: str) -> Iterator[_Meteor]:
+def open_meteor(language: str) -> Iterator[Meteor]:
     jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
     # The toolkit ships METEOR's tables for English alone. Other languages are matched word for word.
     matching = ["-l", "en", "-norm"] if language == "en" else ["-l", "other"]
     command = [*_JAVA, "-Xmx2G", "-jar", str(jar), "-", "-", "-stdio", *matching]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
-            yield _Meteor(process)
+            yield Meteor(process)
         except (ValueError, BrokenPipeError) as error:
             raise RuntimeError("METEOR's Java program stopped. It needs 2 GB of free memory.") from error
         finally:
             process.kill()
 
 
-def score(
-    captions: Mapping[str, str], references: Mapping[str, Sequence[str]], language: str = "en", with_meteor: bool = True
-) -> Scores:
-    """Every caption's image must have references. METEOR is left out without Java."""
-    images = list(captions)
-    tokens = iter(tokenise([text for image in images for text in (captions[image], *references[image])], language))
-    ours, theirs = {}, {}
-    for image in images:
-        ours[image] = [next(tokens)]
-        theirs[image] = [next(tokens) for _ in references[image]]
+Tokens = dict[str, list[str]]
 
+
+def tokenised(texts: Mapping[str, Sequence[str]], language: str = "en") -> Tokens:
+    tokens = iter(tokenise([text for row in texts.values() for text in row], language))
+    return {image: [next(tokens) for _ in row] for image, row in texts.items()}
+
+
+def score(captions: Mapping[str, str], references: Mapping[str, Sequence[str]], language: str = "en") -> Scores:
+    """Every caption's image must have references. METEOR is left out without Java."""
+    both = tokenised({image: [caption, *references[image]] for image, caption in captions.items()}, language)
+    with open_meteor(language) if java_version() else contextlib.nullcontext() as scorer:
+        return score_tokens({i: row[:1] for i, row in both.items()}, {i: row[1:] for i, row in both.items()}, scorer)
+
+
+def score_tokens(ours: Tokens, theirs: Tokens, scorer: Meteor | None) -> Scores:
     bleu, _ = Bleu(4).compute_score(theirs, ours, verbose=0)
     overall = {f"Bleu_{order}": value for order, value in enumerate(bleu, 1)}
-    if with_meteor and java_version():
-        with _meteor(language) as scorer:
-            overall["METEOR"], _ = scorer.compute_score(theirs, ours)
+    if scorer:
+        overall["METEOR"], _ = scorer.compute_score(theirs, ours)
     overall["ROUGE_L"], _ = Rouge().compute_score(theirs, ours)
     overall["CIDEr"], each = Cider().compute_score(theirs, ours)
     return Scores(
         {name: float(value) for name, value in overall.items()},
-        dict(zip(images, map(float, each), strict=True)),
+        dict(zip(theirs, map(float, each), strict=True)),
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,6 +14,11 @@ from uncap.models.text.words import split
 
 # Beyond this many equal parts, a linear programme is quicker than an assignment.
 _MOST_PARTS = 400
+
+
+@cache
+def _encoder() -> TextEncoder:
+    return TextEncoder(CorpusConfig().encoder)
 
 
 def distance(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -37,7 +43,7 @@ def word_movers(captions: Mapping[str, str], references: Mapping[str, Sequence[s
 
     texts = [[content(text) for text in (caption, *references[image])] for image, caption in captions.items()]
     words = sorted({word for row in texts for text in row for word in text} | {"a"})
-    vectors = dict(zip(words, TextEncoder(CorpusConfig().encoder).embed(words).numpy(), strict=True))
+    vectors = dict(zip(words, _encoder().embed(words).numpy(), strict=True))
     total = 0.0
     for row in texts:
         ours, *theirs = (np.array([vectors[word] for word in text]) for text in row)

@@ -13,7 +13,7 @@ from uncap.models.text.terms import TermKinds
 
 
 class MatchedConfig(SceneConfig):
-    candidates: int = Field(8, ge=1)
+    candidates: int = Field(3, ge=1)
     """Each use of a sentence draws one of this many images that fit it best."""
     hub_sentences: int = Field(50, ge=0)
     """An image is marked down by its mean fit to this many best sentences, or a few images would fit them all."""
@@ -40,7 +40,7 @@ class Matched(WholeImages[MatchedConfig]):
             fit[:, ~batch.regions.present.any(dim=1)] = -torch.inf
             places = torch.arange(first, first + len(batch)).expand(len(fit), -1)
             first += len(batch)
-            # Among few images, the eighth best is no match.
+            # Among few images, the third best is no match.
             fits, kept = torch.cat([fits, fit], dim=1).topk(min(self.config.candidates, 1 + first // 10), dim=1)
             images = torch.cat([images, places], dim=1).gather(1, kept)
         wanted = (fits > -torch.inf) & index.scorable[:, None]

@@ -176,7 +176,8 @@ def test_a_dictionary_may_have_its_english_on_either_side(text, saved):
 
 
 def test_cedict(saved):
-    text = "# remarks\n貓 猫 [mao1] /cat/CL:隻|只[zhi1]/(dialect) to hide/\n馬 马 [Ma3] /surname Ma/\n馬 马 [ma3] /horse/\n"
+    text = "# remarks\n貓 猫 [mao1] /cat/CL:隻|只[zhi1]/(dialect) to hide/\n"
+    text += "馬 马 [Ma3] /surname Ma/\n馬 马 [ma3] /horse/\n"
     read = read_dictionary(saved("cedict.txt", text), Limits())
     assert read == {"猫": ["cat", "to hide"], "貓": ["cat", "to hide"], "马": ["horse"], "馬": ["horse"]}
 

@@ -150,7 +150,7 @@ def test_the_page_by_keyboard_drop_and_paste_with_markup_as_text(server, browser
 
     page.evaluate(
         """(bytes) => {
-          const data = (content) => { const d = new DataTransfer(); d.items.add(new File([content], "a.png")); return d; };
+          const data = (bits) => { const d = new DataTransfer(); d.items.add(new File([bits], "a.png")); return d; };
           document.dispatchEvent(new ClipboardEvent("paste", {clipboardData: data(new Uint8Array(bytes))}));
           document.dispatchEvent(new DragEvent("drop", {dataTransfer: data("no picture")}));
         }""",

@@ -14,7 +14,7 @@ from world import FORMS
 def test_a_trained_model_beats_a_constant_a_list_of_nouns_and_shuffled_captions(trained, world):
     bundle = trained("matched")
     held_out = Corpus(world.sentences.read_text().splitlines()[::3], CorpusConfig())
-    judge = Judge.pair_free(world.images, held_out, bundle.grounding, nested=True)
+    judge = Judge.pair_free(world.images, held_out, world.prepare("matched")[1], nested=True)
     captions = bundle.caption(world.images)
     texts = [caption.text for caption in captions]
     cheats = [

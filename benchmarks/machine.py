@@ -1,0 +1,14 @@
+"""What a benchmark ran on."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+
+def processor() -> str:
+    facts = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
+    return f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"

@@ -1,0 +1,186 @@
+"""One row of a quality table at one seed: training, captioning and scoring, each kept so that it is done once."""
+
+import contextlib
+import json
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from pycocoevalcap.cider.cider import Cider as ToolkitCider
+
+from sets import DataSet
+from uncap.cluster.storage import Location
+from uncap.models.bundle import MANIFEST, Bundle
+from uncap.models.config import digest
+from uncap.models.devices import best_device
+from uncap.models.methods import Recipe, make_recipe
+from uncap.models.metrics import toolkit
+from uncap.models.metrics.cider import Cider
+from uncap.models.metrics.graphs import graph_scores
+from uncap.models.metrics.wmd import word_movers
+from uncap.models.regions import Regions
+from uncap.models.text.vocabulary import UNKNOWN
+from uncap.models.text.words import join, split
+from uncap.pipelines import evaluate
+from uncap.pipelines.bundles import read_bundle, write_bundle
+from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.pipelines.formats.ids import match
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.records import read_records
+from uncap.pipelines.ground import Grounded, ground
+from uncap.pipelines.train import assemble, inventory_of
+
+
+@dataclass(frozen=True)
+class Row:
+    """system: "trained", or "constant" or "retrieval", which learn nothing. pairs: how many of the set's to add."""
+
+    data: DataSet
+    settings: dict[str, Any]
+    preset: str | None = None
+    system: str = "trained"
+    pairs: int = 0
+    slow_metrics: bool = False
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return make_recipe({"corpus.language": self.data.language} | self.settings, self.preset)
+
+    @property
+    def model(self) -> Location:
+        """Rows that differ in decoding alone share a model."""
+        facts = [self.data.facts.get(role) for role in ("images", "sentences", "pairs", "dictionary", "detector")]
+        learned = self.recipe.model_dump(exclude={"decoding", "reranking"})
+        return Location.of(self.data.work / "models" / digest(facts, learned, self.pairs))
+
+    @property
+    def result(self) -> Location:
+        key = digest(self.data.facts, self.recipe.model_dump(), self.system, self.pairs, self.slow_metrics)
+        return Location.of(self.data.work / "results" / f"{key}.json")
+
+    def files(self) -> TextFiles:
+        if self.recipe.build_pairing().pairs_file == "required":
+            return TextFiles(pairs=self.data.file("pairs"))
+        pairs = None
+        if self.pairs:  # One caption each of the first images.
+            records = {r.key: r.text for r in read_records(Location.of(self.data.path("pairs")), Limits()).kept}
+            pairs = Location.of(self.data.work / f"pairs-{digest(self.data.facts)}-{self.pairs}.json")
+            pairs.write(json.dumps(dict(sorted(records.items())[: self.pairs])).encode())
+        return TextFiles(self.data.file("sentences"), pairs, dictionary=self.data.file("dictionary"))
+
+
+class Scorer:
+    """A set's test images and references, ready for many sets of captions."""
+
+    def __init__(self, data: DataSet) -> None:
+        self.language, store = data.facts.get("references_language", data.language), data.store("test")
+        read = evaluate.read_references(Location.of(data.path("references")), Limits(), None, None, self.language)
+        keys = match({name: (name,) for name in store.ids}, read.names)
+        self.images = {keys[row.id]: row.regions for row in store.rows(sorted(keys))}
+        self.texts = {key: read.texts[key] for key in self.images}
+        self.tokens = toolkit.tokenised(self.texts, self.language)
+        files = (data.file(role) for role in ("instances", "synonyms", "sentences"))
+        self.extras = evaluate.Extras.read(read, *files, (), Limits())  # type: ignore[call-arg,arg-type]
+
+    def __call__(self, texts: list[str], meteor: toolkit.Meteor | None = None) -> dict[str, Any]:
+        captions = dict(zip(self.images, texts, strict=True))
+        ours = toolkit.tokenised({image: [text] for image, text in captions.items()}, self.language)
+        scores, later = toolkit.score_tokens(ours, self.tokens, meteor), list(ours)[len(ours) // 2 :]
+        second, _ = ToolkitCider().compute_score(*({i: side[i] for i in later} for side in (self.tokens, ours)))
+        written = [tuple(split(text)) for text in texts]
+        figures = scores.overall | {"second half": float(second), "Distinct": len(set(written)) / len(written)}
+        figures["Copied"] = sum(words in (self.extras.corpus or ()) for words in written) / len(written)
+        if self.extras.chair:
+            boxed = {image: held for image, held in self.extras.instances.items() if image in captions}
+            figures |= self.extras.chair.score(captions, self.texts, boxed)
+        if meteor:
+            figures |= word_movers(captions, self.texts)
+            figures |= graph_scores(captions, self.texts) if self.language == "en" else {}
+        return {"figures": figures, "each": list(scores.cider.values()), "captions": captions}
+
+
+def constant_caption(grounded: Grounded) -> str:
+    """Of an even sample of the corpus, the sentence that agrees best with the rest."""
+    corpus = grounded.text.corpus
+    tokens, _ = corpus.tokens().take(torch.arange(0, len(corpus), len(corpus) // 20_000 + 1)).padded()
+    cider, others = Cider.of(tokens[:, None]), tokens[:: len(tokens) // 1500 + 1]
+    known = tokens[(tokens != UNKNOWN).all(dim=1) & ((tokens > 0).sum(dim=1) <= 16)][:, :16]
+    # A rough round against a few sentences leaves the candidates that are worth the whole sample.
+    for references, kept in ((others[::15], 200), (others, 1)):
+        known = known[:: len(known) // 4000 + 1]
+        agreement = torch.cat([_agreement(cider, part, references) for part in known.split(20)])
+        known = known[agreement.topk(min(kept, len(known))).indices]
+    return join(corpus.vocabulary.decode(known[0][known[0] > 0].tolist()))
+
+
+def _agreement(cider: Cider, candidates: torch.Tensor, references: torch.Tensor) -> torch.Tensor:
+    scores = cider(candidates[:, None], references[None])
+    return (scores * (scores < 9.99)).mean(dim=1)  # A sentence is no reference for itself.
+
+
+def retrieved_captions(row: Row, grounded: Grounded, scorer: Scorer) -> list[str]:
+    """Of the sentences that fit an image best, the one that agrees best with the others."""
+    corpus, config, grounding = grounded.text.corpus, row.recipe.reranking, grounded.grounding
+    consensus, captions = grounded.consensus(corpus.tokens(), grounded.mentions, config.sentences), []
+    for regions in scorer.images.values():
+        [near] = consensus.neighbours(grounding.evidence(grounding.sight(Regions.stack([regions])).logits), config)
+        candidates = [consensus.tokens.row(number) for number in near[:20].tolist()]
+        best = candidates[int(consensus.agreement(candidates, near).argmax())]
+        captions.append(join(corpus.vocabulary.decode(token for token in best if token != UNKNOWN)))
+    return captions
+
+
+class RowRunner:
+    """A worker. It trains in its own process, with the loop that Ray Train runs."""
+
+    def __init__(self) -> None:
+        self._grounded: dict[str, Grounded] = {}
+        self._scorers: dict[str, Scorer] = {}
+        self._meteors: dict[str, toolkit.Meteor] = {}
+        self._open = contextlib.ExitStack()
+
+    def grounded(self, row: Row) -> Grounded:
+        recipe, files, kinds = row.recipe, row.files(), row.recipe.build_pairing().term_kinds
+        key = digest(row.data.facts, str(files), kinds, recipe.corpus.model_dump(), recipe.pairing.max_terms)
+        if key not in self._grounded:
+            store = row.data.store("images")
+            recent = dict(list(self._grounded.items())[-3:])
+            self._grounded = recent | {key: ground(store, store.ids, read_corpus(files, recipe, Limits()), kinds)}
+        return self._grounded[key]
+
+    def bundle(self, row: Row) -> Bundle:
+        if not (row.model / MANIFEST).exists():
+            grounded, recipe, start = self.grounded(row), row.recipe, time.monotonic()
+            examples = grounded.examples(recipe)
+            training = recipe.begin_training(inventory_of(grounded), examples, best_device())
+            for _ in training.steps():
+                pass
+            facts = {
+                "last_epoch": training.history[-1],
+                "history": training.history,
+                "seconds": time.monotonic() - start,
+            }
+            write_bundle(assemble(recipe, grounded, examples, training.captioner.state_dict(), facts), row.model)
+        return Bundle(**vars(read_bundle(row.model)) | {"recipe": row.recipe})
+
+    def __call__(self, rows: list[Row]) -> int:
+        """Rows that share a model come together, so that no two workers train it."""
+        for row in rows:
+            if (key := digest(row.data.facts)) not in self._scorers:
+                self._scorers[key] = Scorer(row.data)
+            scorer, facts = self._scorers[key], {}
+            if row.system == "constant":
+                texts = [constant_caption(self.grounded(row))] * len(scorer.images)
+            elif row.system == "retrieval":
+                texts = retrieved_captions(row, self.grounded(row), scorer)
+            else:
+                bundle = self.bundle(row)
+                texts = [caption.text for caption in bundle.caption(list(scorer.images.values()))]
+                facts = {"Coverage": bundle.facts["training_coverage"], "seconds": bundle.facts["seconds"]}
+            if row.slow_metrics and scorer.language not in self._meteors:
+                self._meteors[scorer.language] = self._open.enter_context(toolkit.open_meteor(scorer.language))
+            result = scorer(texts, self._meteors[scorer.language] if row.slow_metrics else None)
+            row.result.write(json.dumps(result | {"figures": result["figures"] | facts}).encode())
+        return len(rows)

@@ -1,0 +1,148 @@
+"""The service beside offline captioning, in one run: captions, throughput, latency, overload and refusals."""
+
+import argparse
+import contextlib
+import http.client
+import json
+import logging
+import socket
+import struct
+import subprocess
+import sys
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+import uncap
+from machine import processor
+from uncap.models.images import decode
+from uncap.pipelines import extract
+
+
+def post(port: int, body: Any, headers: dict[str, str] | None = None) -> tuple[int, Any]:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before the body ends.
+            connection.request("POST", "/v1/captions", body, headers or {})
+        response = connection.getresponse()
+        return response.status, json.loads(response.read())
+
+
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - start, result
+
+
+@contextlib.contextmanager
+def server(model: Path, precision: str) -> Iterator[tuple[int, psutil.Process]]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "uncap", "serve", f"--model={model}", f"--port={port}", f"--precision={precision}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            if not any(line.startswith("Serving") for line in process.stderr or ()):
+                raise SystemExit("The service did not start.")
+            yield port, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def offline(model: Path, files: list[Path], precision: str) -> tuple[list[str], float]:
+    """The captions of `uncap caption` on Ray Data, and the images a second that it detects once started."""
+    done: list[tuple[float, int]] = []
+    take_in = extract._take_in
+
+    def noting(*arguments: Any) -> int:
+        done.append((time.perf_counter(), take_in(*arguments)))
+        return done[-1][1]
+
+    extract._take_in = noting  # type: ignore[assignment]
+    try:
+        captions = [row["caption"] for row in uncap.caption(model, files, precision=precision)]
+    finally:
+        extract._take_in = take_in
+    # The first shard of each worker holds its start-up; an unfinished last round would leave a core idle.
+    workers = min(psutil.cpu_count() or 1, len(done) // 2)
+    rounds = done[workers - 1 : len(done) // workers * workers]
+    return captions, sum(images for _, images in rounds[1:]) / (rounds[-1][0] - rounds[0][0])
+
+
+def overload(port: int, process: psutil.Process, image: bytes, rate: float, seconds: int) -> None:
+    def megabytes() -> int:
+        return sum(child.memory_info().rss for child in process.children(recursive=True) if child.is_running()) >> 20
+
+    with ThreadPoolExecutor(200) as pool:
+        sent, memory, start = [], [], time.perf_counter()
+        for number in range(round(rate * seconds)):
+            time.sleep(max(0, start + number / rate - time.perf_counter()))
+            sent.append(pool.submit(timed, post, port, image))
+            if number % round(rate * seconds / 6) == 0:
+                memory.append(megabytes())
+        answers = [one.result() for one in sent]
+    refusals = [took for took, (status, _) in answers if status != 200]
+    print(f"{len(answers)} requests at {rate:.0f} a second: {dict(Counter(status for _, (status, _) in answers))}")
+    print(f"  median refusal {median(refusals):.3f} s; resident MB every {seconds // 6} s: {memory}")
+
+
+def refusals(port: int) -> None:
+    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
+    png = b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
+    bodies = {
+        "1 GB, declared": ((bytes(1 << 20) for _ in range(1024)), {"Content-Length": str(1 << 30)}),
+        "1 GB, chunked": ((bytes(1 << 20) for _ in range(1024)), {}),
+        "gigapixel header": (png, {}),
+    }
+    for name, (body, headers) in bodies.items():
+        took, (status, answer) = timed(post, port, body, headers)
+        print(f"{name}: {answer['results'][0]['status'] if status == 200 else status} in {took:.3f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--images", type=Path, required=True, help="a folder; its first 100 files are used")
+    parser.add_argument("--precision", default="auto")
+    arguments = parser.parse_args()
+    logging.basicConfig()
+    files = sorted(arguments.images.iterdir())[:100]
+    images = [file.read_bytes() for file in files]
+    print(processor())
+    expected, detecting = offline(arguments.model, files, arguments.precision)
+    model = uncap.load(arguments.model, precision=arguments.precision)
+    regions = model._detector.detect([model._detector.prepare(decode(image)) for image in images[:16]]) * 4
+    model.caption(images[0])
+    offline_rate = 1 / (1 / detecting + timed(model._bundle.caption, regions)[0] / len(regions))
+
+    with server(arguments.model, arguments.precision) as (port, process):
+
+        def caption(image: bytes) -> str:
+            return str(post(port, image)[1]["results"][0]["caption"])
+
+        caption(images[0])
+        # Turn about, so that a drift in the machine's speed falls on both.
+        turns = [
+            (timed(caption, image), timed(model.caption, image)[0] if n % 3 == 0 else None)
+            for n, image in enumerate(images)
+        ]
+        with ThreadPoolExecutor(16) as pool:
+            took, together = timed(lambda: list(pool.map(caption, images)))
+        for name, got in (("one at a time", [text for (_, text), _ in turns]), ("16 at once", together)):
+            print(f"Same captions, {name}: {sum(map(str.__eq__, got, expected))} of {len(files)}")
+        rate = len(images) / took
+        print(f"Images a second: {rate:.2f} served, {offline_rate:.2f} offline: {rate / offline_rate:.0%}")
+        served, here = median(took for (took, _), _ in turns), median(took for _, took in turns if took)
+        print(f"Median latency: {served:.3f} s served, {here:.3f} s in process: {served / here:.2f}×")
+        refusals(port)
+        overload(port, process, images[0], 10 * rate, 60)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The data sets that the benchmarks run on."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import uncap
+from uncap.cluster.storage import Location
+from uncap.pipelines.store import Store
+
+
+@dataclass(frozen=True)
+class DataSet:
+    root: Path
+    work: Path
+    facts: dict[str, Any]
+
+    def file(self, role: str) -> Location | None:
+        return Location.of(self.root / self.facts[role]) if self.facts.get(role) else None
+
+    def path(self, role: str) -> Path:
+        return self.root / str(self.facts[role])
+
+    @property
+    def language(self) -> str:
+        return str(self.facts.get("language", "en"))
+
+    def place(self, role: str) -> Path:
+        return self.work / "stores" / f"{self.facts[role].replace('/', '-')}-{self.facts.get('detector', 'owlvit')}"
+
+    def extract(self) -> None:
+        for role in ("images", "test"):
+            uncap.extract(self.path(role), self.place(role), detector=self.facts.get("detector"))
+
+    def store(self, role: str) -> Store:
+        return Store.open(Location.of(self.place(role)))
+
+
+def parser_with_sets(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--root", type=Path, required=True, help="the folder that the sets' paths start at")
+    parser.add_argument("--work", type=Path, required=True, help="where stores, models and results are kept")
+    parser.add_argument("--sets", type=Path, default=Path(__file__).with_name("sets.yaml"))
+    return parser
+
+
+def read_sets(arguments: argparse.Namespace) -> dict[str, DataSet]:
+    listed = yaml.safe_load(arguments.sets.read_text())
+    return {
+        name: DataSet(arguments.root.absolute(), arguments.work.absolute(), facts) for name, facts in listed.items()
+    }

@@ -1,0 +1,39 @@
+# The data sets of the quality tables. Paths start at --root. Copy this file and pass --sets to use your own.
+flickr8k: &flickr8k
+  images: flickr8k/pool
+  sentences: flickr8k/sentences.txt
+  pairs: flickr8k/pool.token.txt # The captions of `images`, for the paired baselines only.
+  test: flickr8k/dev
+  references: flickr8k/dev.token.txt
+web:
+  <<: *flickr8k
+  sentences: text/Validation_GCC-1.1.0-Validation.tsv
+french: &french
+  <<: *flickr8k
+  language: fr
+  sentences: flickr8k/sentences.fr.txt
+  dictionary: dictionaries/muse.en-fr.txt
+  references: flickr8k/dev.fr.token.txt
+french-without-dictionary:
+  <<: *french
+  dictionary: null
+english-for-french:
+  <<: *flickr8k
+  references: flickr8k/dev.fr.token.txt
+  references_language: fr
+chinese:
+  <<: *flickr8k
+  language: zh
+  sentences: flickr8k/sentences.zh.txt
+  dictionary: dictionaries/cedict.txt.gz
+  references: flickr8k/dev.zh.token.txt
+coco: &coco
+  images: coco/pool
+  sentences: coco/sentences.txt
+  test: coco/dev
+  references: coco/dev.captions.json
+  instances: coco/dev.instances.json
+  synonyms: coco/chair_synonyms.txt
+coco-detr:
+  <<: *coco
+  detector: detr

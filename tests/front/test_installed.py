@@ -1,0 +1,91 @@
+"""The package as pip installs it, outside the checkout."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from processes import serving
+
+pytestmark = pytest.mark.slow
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(source, folder):
+    """A new environment that has its own uncap, and borrows only the dependencies from this one."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    packages = next(folder.glob("lib/*/site-packages"))
+    run(sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", "--no-deps", source)
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return packages / "uncap"
+
+
+def contents(package):
+    return {
+        str(f.relative_to(package)): f.read_bytes() for f in package.rglob("*") if f.is_file() and f.suffix != ".pyc"
+    }
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "run", "uncap-demo")
+    source = shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=ignored)
+    run("git", "init", "-q", source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "All", cwd=source)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, source)
+    wheel = next(folder.glob("*.whl"))
+    assert {name.partition("/")[0].partition("-")[0] for name in zipfile.ZipFile(wheel).namelist()} == {"uncap"}
+    assert contents(install(wheel, folder / "wheel")) == contents(install(f"git+{source.as_uri()}", folder / "git"))
+    (folder / "home").mkdir()
+    (folder / "home" / "models.py").write_text("raise SystemExit('the wrong module')")
+    return folder / "wheel" / "bin" / "uncap", folder / "home"
+
+
+@pytest.fixture(scope="module")
+def demo(installed):
+    return run(installed[0], "demo", cwd=installed[1])
+
+
+def test_the_demo_names_what_is_in_pictures_that_it_did_not_train_on(demo):
+    captions = dict(re.findall(r"unseen/(\w+)\.jpg.*\n +(.*)", demo))
+    assert "cat" in captions["cat"] and "motorcycle" in captions["motorcycle"] and "cup" in captions["coffee"], demo
+    assert "toy" in demo and "uncap fit --images" in demo
+
+
+def test_the_tutorials_commands_lead_to_a_served_model(installed, demo, browser):
+    program, home = installed
+    for ours, theirs in (("images", "photos"), ("unseen", "new-photos"), ("sentences.txt", "sentences.txt")):
+        (home / theirs).symlink_to(home / "uncap-demo" / ours)
+    blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    *commands, serve, curl = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    for command in commands:
+        run(program, *command[1:], cwd=home)
+    with serving(home / "log", *serve[2:], command=[program], cwd=home) as server:
+        name = curl[curl.index("-F") + 1].partition("@")[2]
+        url = curl[-1].replace("http://localhost:8000", server.url)
+        answer = httpx.post(url, files={"file": (home / name).read_bytes()}, timeout=120, trust_env=False).json()
+    assert answer["results"][0]["caption"] in (home / "captions.csv").read_text("utf-8-sig")
+
+    page, asked = browser.new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    for file in (home / "run" / "report.html", home / "gallery.html"):
+        page.goto(file.as_uri())
+        widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
+        assert len(widths) >= 5 and all(widths)
+    assert all(url.startswith(("file:", "data:")) for url in asked)
