@@ -80,9 +80,7 @@ def main() -> None:
             start = time.process_time()
             read_text(file)
             seconds.append(time.process_time() - start)
-        print(
-            f"{len(lines):,} sentences take {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.1f}× the time of a tenth of them."
-        )
+        print(f"{len(lines):,} sentences take {seconds[1]:.1f} s, {seconds[1] / seconds[0]:.1f}× a tenth of them.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from uncap.models.metrics import toolkit
 from uncap.models.metrics.cider import Cider
 from uncap.models.metrics.graphs import graph_scores
 from uncap.models.metrics.wmd import word_movers
+from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.text.vocabulary import UNKNOWN
 from uncap.models.text.words import join, split
@@ -154,6 +155,7 @@ class RowRunner:
         if not (row.model / MANIFEST).exists():
             grounded, recipe, start = self.grounded(row), row.recipe, time.monotonic()
             examples = grounded.examples(recipe)
+            kept = recipe.model_copy(update={"reranking": make_recipe({}).reranking})  # For any row that reranks.
             training = recipe.begin_training(inventory_of(grounded), examples, best_device())
             for _ in training.steps():
                 pass
@@ -162,8 +164,11 @@ class RowRunner:
                 "history": training.history,
                 "seconds": time.monotonic() - start,
             }
-            write_bundle(assemble(recipe, grounded, examples, training.captioner.state_dict(), facts), row.model)
-        return Bundle(**vars(read_bundle(row.model)) | {"recipe": row.recipe})
+            write_bundle(assemble(kept, grounded, examples, training.captioner.state_dict(), facts), row.model)
+        bundle = replace(read_bundle(row.model), recipe=row.recipe)
+        if row.recipe.reranking.sentences:
+            return bundle
+        return replace(bundle, consensus=replace(bundle.consensus, tokens=Ragged.empty(0)))
 
     def __call__(self, rows: list[Row]) -> int:
         """Rows that share a model come together, so that no two workers train it."""

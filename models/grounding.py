@@ -122,11 +122,6 @@ class Grounding:
         return torch.tensor([term.kind == "object" for term in self.terms]) & (self.shares > 0)
 
     @cached_property
-    def qualified(self) -> Tensor:
-        """The mask of the terms for objects with an attribute."""
-        return torch.tensor([term.kind == "attribute-object" for term in self.terms]) & (self.shares > 0)
-
-    @cached_property
     def objects(self) -> Tensor:
         """Those of them that some training image holds."""
         return self.nouns & (self.found > 0)

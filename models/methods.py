@@ -70,15 +70,15 @@ class ObjectCentricRecipe(Recipe):
 class MatchedRecipe(Recipe):
     method: str = "matched"
     pairing: MatchedConfig = MatchedConfig()
-    captioner: TransformerConfig = TransformerConfig()
-    decoding: DecodingConfig = DecodingConfig(beams=10)
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
+    decoding: DecodingConfig = DecodingConfig(beams=24)
     reranking: RerankingConfig = RerankingConfig(sentences=50_000)
 
 
 class SupervisedRecipe(Recipe):
     method: str = "supervised"
     pairing: SupervisedConfig = SupervisedConfig()
-    captioner: TransformerConfig = TransformerConfig()
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
 
 
 class PseudoPairsRecipe(Recipe):
@@ -100,8 +100,15 @@ class CoarseRecipe(FineRecipe):
 
 # OC, section 4.
 _OC_PAPER: dict[str, Any] = {
-    "corpus": {"min_words": 5, "max_words": 20, "split_paragraphs": False},
-    "captioner": {"width": 512, "feed_forward": 2048, "heads": 8, "decoder_layers": 1, "feature_noise": 0},
+    "corpus": {"min_words": 5, "max_words": 20, "max_vocabulary": 100_000, "split_paragraphs": False},
+    "captioner": {
+        "width": 512,
+        "feed_forward": 2048,
+        "heads": 8,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "feature_noise": 0,
+    },
     "training": {
         "epochs": 30,
         "min_epoch": 1,
@@ -118,7 +125,8 @@ _OC_PAPER: dict[str, Any] = {
 
 # SRE, section V-A. It does not say how long self-critical training lasts.
 _SRE_PAPER = {
-    "pairing": {"concepts": 20, "dropped": 0, "added": 0},
+    "corpus": {"max_vocabulary": 100_000},
+    "pairing": {"concepts": 20, "dropped": 0, "added": 0, "prepositions": True},
     "captioner": {
         "width": 512,
         "heads": 8,
@@ -154,7 +162,7 @@ METHODS = {
         ObjectCentricRecipe,
         ObjectCentric,
         Transformer,
-        _oc_paper(shown=None, attributes=False, attribute_words=0, relationships=False, richer="add"),
+        _oc_paper(shown=None, attributes=False, relationships=False, richer="add"),
     ),
     "sre-fine": Method(FineRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
     "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),

@@ -24,7 +24,7 @@ _HUB_SHARE = 0.01
 class RerankingConfig(Config):
     sentences: int = Field(0, ge=0)
     """The most corpus sentences that the bundle keeps, word for word, to rerank beams with; 0 keeps none."""
-    neighbours: int = Field(80, ge=1)
+    neighbours: int = Field(50, ge=1)
     """How many of them are retrieved for an image."""
     weight: float = Field(3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""

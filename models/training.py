@@ -22,7 +22,7 @@ from uncap.models.text.vocabulary import PAD
 
 
 class TrainingConfig(Config):
-    epochs: int = Field(8, ge=1)
+    epochs: int = Field(5, ge=1)
     """The number of epochs."""
     min_epoch: int = Field(4000, ge=1)
     """An epoch has at least this many sentences; a smaller corpus is gone through again."""
@@ -30,7 +30,7 @@ class TrainingConfig(Config):
     """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
     batch_size: int = Field(100, ge=1)
     """Sentences in a step, over all workers together."""
-    learning_rate: float = Field(2e-3, gt=0)
+    learning_rate: float = Field(4e-3, gt=0)
     """Adam's highest learning rate."""
     schedule: Literal["cosine", "steps", "constant"] = "cosine"
     """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs. Or constant."""

@@ -15,7 +15,7 @@ class ServeConfig(Config):
     """The largest request."""
     request_images: int = Field(64, ge=1)
     """The most images in a request."""
-    max_beams: int = Field(16, ge=1, le=64)
+    max_beams: int = Field(32, ge=1, le=64)
     """The widest beam that a request may ask for."""
     max_words: int = Field(64, ge=1, le=500)
     """The longest caption that a request may ask for."""

@@ -14,11 +14,11 @@ from uncap.pipelines.settings import parse_yaml
 Space = dict[str, BaseDistribution]
 
 DEFAULT_SPACE: dict[str, Any] = {
-    "training.learning_rate": {"low": 5e-4, "high": 6e-3, "log": True},
+    "training.learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
     "training.label_smoothing": {"low": 0.0, "high": 0.2},
     "captioner.dropout": {"low": 0.0, "high": 0.3},
     "captioner.feature_noise": {"low": 0.0, "high": 1.5},
-    "pairing.candidates": {"low": 1, "high": 32, "log": True},
+    "pairing.candidates": {"low": 1, "high": 16, "log": True},
     "pairing.concepts": {"low": 4, "high": 20},
     "pairing.shown": {"low": 2, "high": 8},
     "pairing.dropped": {"low": 0.0, "high": 0.6},

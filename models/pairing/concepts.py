@@ -1,5 +1,7 @@
 """SRE's pairing (section III-A): a sentence's own concepts in training, and an image's likeliest in captioning."""
 
+from dataclasses import replace
+
 import torch
 from pydantic import Field
 
@@ -9,6 +11,7 @@ from uncap.models.pairing.pairs import Pairs
 from uncap.models.pairing.whole_images import SceneConfig, show_likeliest
 from uncap.models.ragged import Ragged
 from uncap.models.scenes import Scenes
+from uncap.models.text.english import PREPOSITIONS
 from uncap.models.text.terms import TermKinds
 
 _VARIANTS = 8
@@ -17,10 +20,12 @@ _VARIANTS = 8
 class ConceptsConfig(PairingConfig):
     max_terms: int = Field(1000, ge=1)
     """The size of the concept vocabulary."""
-    concepts: int = Field(8, ge=1)
+    concepts: int = Field(6, ge=1)
     """How many concepts of an image the captioner is given."""
     frequency_weight: float = Field(0.6, ge=0)
     """How much a concept that the corpus often names is preferred among those."""
+    prepositions: bool = False
+    """Whether prepositions are concepts. A detector cannot see them, and they take the places of what it can."""
     dropped: float = Field(0.4, ge=0, lt=1)
     """The share of a sentence's concepts that training leaves out."""
     added: int = Field(3, ge=0)
@@ -34,7 +39,7 @@ class Concepts(Pairing[ConceptsConfig]):
 
     def pair(self, material: Material) -> Pairs:
         """No image takes part. Each sentence's pool is a few noisy variants of those concepts that can be seen."""
-        mentions = material.mentions.keep(material.grounding.usable[material.mentions.values])
+        mentions = material.mentions.keep(self._narrowed(material.grounding).usable[material.mentions.values])
         noisy = self.config.dropped or self.config.added
         generator = torch.Generator().manual_seed(0)
         variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
@@ -49,6 +54,10 @@ class Concepts(Pairing[ConceptsConfig]):
             coverage=torch.tensor(1 - self.config.dropped),
         )
 
+    def _narrowed(self, grounding: Grounding) -> Grounding:
+        wanted = [self.config.prepositions or term.phrase not in PREPOSITIONS for term in grounding.terms]
+        return replace(grounding, shares=grounding.shares * torch.tensor(wanted))
+
     def _variant(self, mentions: Ragged, generator: torch.Generator) -> Ragged:
         own, kept = mentions.padded()
         kept &= torch.rand(own.shape, generator=generator) >= self.config.dropped
@@ -60,4 +69,6 @@ class Concepts(Pairing[ConceptsConfig]):
     def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
         """The regions are only there to show a reader where the concepts were found."""
         count, weight = self.config.concepts, self.config.frequency_weight
-        return show_likeliest(seen, grounding, SceneConfig(regions=count, concepts=count, frequency_weight=weight))
+        return show_likeliest(
+            seen, self._narrowed(grounding), SceneConfig(regions=count, concepts=count, frequency_weight=weight)
+        )

@@ -18,7 +18,7 @@ from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions, gap, overlap
-from uncap.models.scenes import NO_CONCEPT, Scenes
+from uncap.models.scenes import Scenes
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
 
@@ -42,8 +42,6 @@ class ObjectCentricConfig(ShownConfig):
     """The most regions kept for one term."""
     attributes: bool = True
     """Whether an object with an attribute gets a region that has the attribute. English only."""
-    attribute_words: int = Field(2, ge=0)
-    """How many of an image's attribute-object terms the captioner is told too; 0, as in the paper, for none."""
     relationships: bool = True
     """Whether the subject and the object of a triplet get regions of one image. English only."""
     richer: Literal["replace", "add"] = "replace"
@@ -71,16 +69,7 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
         return self.config.relationships
 
     def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        scenes = show_objects(seen, grounding, self.config)
-        if not self.config.attribute_words or not grounding.qualified.any():
-            return scenes
-        merit = grounding.standardise(seen.logits) + self.config.frequency_weight * grounding.shares.log()
-        merit = merit.masked_fill(~(grounding.held(seen) & grounding.qualified), -torch.inf)
-        # One term for a region, or a shirt would be red and blue at once.
-        best = merit.new_full(seen.regions.present.shape, -torch.inf).scatter_reduce(1, seen.slots, merit, "amax")
-        merit = merit.masked_fill(merit < best.gather(1, seen.slots), -torch.inf)
-        told = merit.topk(min(self.config.attribute_words, merit.shape[1]), dim=1)
-        return Scenes(scenes.regions, told.indices.masked_fill(told.values == -torch.inf, NO_CONCEPT))
+        return show_objects(seen, grounding, self.config)
 
     def pair(self, material: Material) -> Pairs:
         terms = material.grounding.terms
@@ -110,12 +99,12 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
 
         places = torch.stack([images[held][:, None].expand(-1, 2), slots[held]], dim=2)
         regions, members = places.flatten(0, 1).unique(dim=0, return_inverse=True)
-        members, subjects = members.view(-1, 2), torch.tensor(wants)[held.nonzero()[:, 0], :1]
+        members = members.view(-1, 2)
         return Pairs(
             bank=_collect(regions, material),
             origin=regions[:, 0],
             groups=Ragged.where(members, torch.stack([members[:, 0] >= 0, members[:, 1] != members[:, 0]], dim=1)),
-            concepts=Ragged.where(subjects, material.grounding.qualified[subjects] & (self.config.attribute_words > 0)),
+            concepts=Ragged.empty(len(members)),
             pools=Ragged.with_lengths(torch.arange(len(members)), held.sum(dim=1)),
             needs=Ragged.of(needs),
             coverage=torch.tensor(covered / max(1, sum(map(len, objects)))),

@@ -37,7 +37,7 @@ class CorpusConfig(Config):
     """The most copies kept of one sentence, and never more than 1 in 200 of the corpus."""
     min_count: int | None = Field(None, ge=1)
     """Rarer words and terms are left out. By default 5, and less in a corpus of under 4,000 sentences."""
-    max_vocabulary: int = Field(10_000, ge=1)
+    max_vocabulary: int = Field(5000, ge=1)
     """The most words that the captioner can write."""
     split_paragraphs: bool = True
     """Whether a text of several sentences is cut into them."""

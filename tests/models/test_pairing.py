@@ -121,7 +121,9 @@ def test_replaced_objects_keep_their_class_and_leave_their_image(replaced, world
 
 
 def test_without_noise_a_sentences_concepts_are_its_own_words(world, tiny):
-    recipe, grounded = world.prepare("sre-fine", {"pairing.dropped": 0, "pairing.added": 0}, tiny.store)
+    recipe, grounded = world.prepare(
+        "sre-fine", {"pairing.dropped": 0, "pairing.added": 0, "pairing.prepositions": True}, tiny.store
+    )
     pairs, terms = grounded.examples(recipe).pairs, grounded.text.terms
     number = grounded.text.corpus.sentences.index("A black dog is holding a ball on the beach.")
     concepts = pairs.draw(torch.tensor([number]), generator_of(0)).through(pairs.concepts).row(0)

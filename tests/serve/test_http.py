@@ -95,7 +95,7 @@ def test_a_batch_may_mix_options(served):
     ("path", "body", "status"),
     [
         ("/v1/captions", {}, 400),
-        ("/v1/captions?beams=17", {"content": IMAGES[0]}, 400),
+        ("/v1/captions?beams=33", {"content": IMAGES[0]}, 400),
         ("/v1/captions?beam=2", {"content": IMAGES[0]}, 400),
         ("/v1/captions?model=de", {"content": IMAGES[0]}, 404),
         ("/v1/captions", {"json": {"image": "http://localhost/a.png"}}, 400),

@@ -1,0 +1,103 @@
+# The quality tables. A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`.
+# METEOR, WMD and the Graph scores are slow, and are measured on the first seed only.
+shared:
+  plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
+  paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
+  short: &short {training.epochs: 3}
+tables:
+  headline:
+    set: flickr8k
+    seeds: 3
+    columns: [second half, Bleu_4, METEOR, Distinct, Copied]
+    rows:
+      matched: {method: matched}
+      object-centric: {method: object-centric}
+      sre-fine: {method: sre-fine}
+      supervised: {method: supervised}
+      supervised with reranking: {method: supervised, decoding.beams: 24, reranking.sentences: 50000}
+      constant caption: {system: constant}
+  matched:
+    set: flickr8k
+    seeds: 1
+    against: matched
+    columns: [second half, Distinct]
+    rows:
+      matched: {}
+      retrieval only: {system: retrieval}
+      no reranking: {reranking.weight: 0}
+      5 beams: {decoding.beams: 5}
+      no hub correction of sentences: {reranking.hub_weight: 0}
+      no hub correction of images: {pairing.hub_sentences: 0}
+      no concepts: {pairing.concepts: 0}
+      8 candidates: {pairing.candidates: 8}
+      100 pairs: {pairs: 100}
+      1,000 pairs: {pairs: 1000}
+  coco:
+    set: coco
+    seeds: 1
+    columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
+    rows:
+      matched: {}
+      object-centric: {method: object-centric}
+      constant caption: {system: constant}
+  coco-detr:
+    set: coco-detr
+    seeds: 1
+    columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
+    rows:
+      matched: {}
+  languages:
+    set: french
+    seeds: 1
+    columns: [second half, Bleu_4, Distinct]
+    rows:
+      French, matched: {}
+      French, matched, no dictionary: {set: french-without-dictionary}
+      French, constant caption: {system: constant}
+      Chinese, matched: {set: chinese}
+      Chinese, constant caption: {set: chinese, system: constant}
+  oc-2:
+    set: flickr8k
+    seeds: 3
+    against: objects
+    columns: [second half, Bleu_4, METEOR, Graph, WMD, Graph_colour, Graph_colour_right]
+    rows:
+      objects: *plain
+      with attributes: {<<: *plain, pairing.attributes: true, seeds: 1}
+      with relationships: {<<: *plain, pairing.relationships: true, seeds: 1}
+      with both: {method: object-centric}
+  oc-3:
+    set: flickr8k
+    seeds: 1
+    sizes: {captioner.encoder_layers: 1}
+    columns: *paper-columns
+    rows:
+      supervised: &supervised {method: supervised, pairing.concepts: 0, pairing.regions: 6}
+      objects replaced: {<<: *supervised, pairing.replaced: objects}
+      objects and locations replaced: {<<: *supervised, pairing.replaced: objects and locations}
+      object mining: *plain
+  oc-1-4-5:
+    set: flickr8k
+    seeds: 1
+    sizes: *short
+    columns: *paper-columns
+    rows:
+      object mining: *plain
+      half the objects: {<<: *plain, pairing.coverage: 0.5}
+      pseudo pairs, overlap ≥ 2: {method: pseudo-pairs}
+      pseudo pairs, overlap ≥ 1: {method: pseudo-pairs, pairing.overlap: 1}
+      pseudo pairs, overlap ≥ 0: {method: pseudo-pairs, pairing.overlap: 0}
+      web text, object mining: {<<: *plain, set: web}
+      web text, half the objects: {<<: *plain, set: web, pairing.coverage: 0.5}
+      web text, pseudo pairs: {method: pseudo-pairs, set: web}
+  oc-6:
+    set: french
+    seeds: 1
+    sizes: *short
+    columns: [Bleu_1, Bleu_4, METEOR, ROUGE_L, WMD]
+    rows:
+      French, object mining: *plain
+      French, pseudo pairs: {method: pseudo-pairs}
+      French, English then translated: {<<: *plain, set: english-for-french, decoding.translate: fr}
+      Chinese, object mining: {<<: *plain, set: chinese}
+      Chinese, pseudo pairs: {method: pseudo-pairs, set: chinese}
