@@ -3,7 +3,8 @@
 shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
-  short: &short {training.epochs: 3}
+  short: &short {captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
+  narrow: &narrow {captioner.width: 128, captioner.feed_forward: 256, training.epochs: 4}
 tables:
   headline:
     set: flickr8k
@@ -12,13 +13,14 @@ tables:
     rows:
       matched: {method: matched}
       object-centric: {method: object-centric}
-      sre-fine: {method: sre-fine}
+      sre-fine: {method: sre-fine, seeds: 2}
       supervised: {method: supervised}
       supervised with reranking: {method: supervised, decoding.beams: 24, reranking.sentences: 50000}
       constant caption: {system: constant}
   matched:
     set: flickr8k
     seeds: 1
+    sizes: *narrow
     against: matched
     columns: [second half, Distinct]
     rows:
@@ -49,6 +51,7 @@ tables:
   languages:
     set: french
     seeds: 1
+    sizes: *narrow
     columns: [second half, Bleu_4, Distinct]
     rows:
       French, matched: {}
@@ -69,7 +72,7 @@ tables:
   oc-3:
     set: flickr8k
     seeds: 1
-    sizes: {captioner.encoder_layers: 1}
+    sizes: {<<: *short, captioner.encoder_layers: 1}
     columns: *paper-columns
     rows:
       supervised: &supervised {method: supervised, pairing.concepts: 0, pairing.regions: 6}

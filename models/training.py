@@ -30,7 +30,7 @@ class TrainingConfig(Config):
     """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
     batch_size: int = Field(100, ge=1)
     """Sentences in a step, over all workers together."""
-    learning_rate: float = Field(4e-3, gt=0)
+    learning_rate: float = Field(3.5e-3, gt=0)
     """Adam's highest learning rate."""
     schedule: Literal["cosine", "steps", "constant"] = "cosine"
     """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs. Or constant."""

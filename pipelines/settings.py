@@ -34,7 +34,9 @@ class SweepConfig(Config):
     """Its share of a GPU, where there are GPUs."""
 
 
-class _Inputs(Config):
+class CommandSettings(Config):
+    """The settings that are no part of a recipe."""
+
     detector: DetectorConfig = DetectorConfig()
     limits: Limits = Limits()
     sweep: SweepConfig = SweepConfig()
@@ -74,7 +76,7 @@ def restrict(overrides: Mapping[str, Any] | None, command: str, sections: Iterab
     """Refuses an override that the command would silently pass over."""
     flat, sections = flatten(overrides or {}), tuple(sections)
     method = method_called(str(flat.get("method", DEFAULT_METHOD)))
-    known = [*keys_of(_Inputs), *keys_of(method.recipe)]
+    known = [*keys_of(CommandSettings), *keys_of(method.recipe)]
     for key in flat:
         if key not in known:
             raise refuse_unknown("setting", key, known)
@@ -100,12 +102,12 @@ def gather(
     method = {"method": given.get("method", stored.get("method", DEFAULT_METHOD))}
     restrict(given | method, command, (*sections, "method"))
     try:
-        restrict(stored | method, command, (*_Inputs.model_fields, *TRAINING_SECTIONS))
+        restrict(stored | method, command, (*CommandSettings.model_fields, *TRAINING_SECTIONS))
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
     values = stored | given
-    of_inputs = {key: value for key, value in values.items() if key.partition(".")[0] in _Inputs.model_fields}
-    inputs = configure(_Inputs, of_inputs)
+    of_inputs = {key: value for key, value in values.items() if key.partition(".")[0] in CommandSettings.model_fields}
+    inputs = configure(CommandSettings, of_inputs)
     back_end(inputs.detector.name)
     recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
     return Settings(inputs.detector, inputs.limits, inputs.sweep, recipe, frozenset(values))

@@ -21,7 +21,7 @@ _FINE: dict[str, tuple[Kind, Kind]] = {
 
 
 class ExplorerConfig(Config):
-    width: int = Field(128, ge=1)
+    width: int = Field(192, ge=1)
     """The size of the embeddings and of the LSTM's state."""
     grain: Literal["fine", "coarse", "none"] = "fine"
     """fine: equations 4 to 6. coarse: equation 3. none: the decoder reads the concepts themselves."""

@@ -18,9 +18,9 @@ _RANKS = 32
 
 
 class TransformerConfig(Config):
-    width: int = Field(128, ge=2, multiple_of=2)
+    width: int = Field(192, ge=2, multiple_of=2)
     """The size of the hidden states."""
-    feed_forward: int = Field(256, ge=1)
+    feed_forward: int = Field(384, ge=1)
     """The size of the feed-forward layers."""
     heads: int = Field(4, ge=1)
     """Attention heads; they must divide the width."""

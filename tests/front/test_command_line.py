@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from uncap.cli.commands import app
 from uncap.cluster.connection import Cluster
 from uncap.models.config import keys_of
 from uncap.models.methods import METHODS
-from uncap.pipelines.settings import _Inputs
+from uncap.pipelines.settings import CommandSettings
 from uncap.serve.config import ServeSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -98,10 +99,13 @@ def test_help_and_import_load_nothing_heavy_even_beside_a_users_models_py(tmp_pa
     assert done.returncode == 0 and "--sentences" in done.stdout, done.stderr
 
 
-def test_the_manual_names_every_command_option_and_setting():
-    commands, settings = (DOCS / "commands.md").read_text(), (DOCS / "settings.md").read_text()
+def test_the_manual_names_every_command_and_option():
+    manual = (DOCS / "commands.md").read_text()
     for name, command in get_command(app).commands.items():
         options = [option for parameter in command.params for option in parameter.opts if option.startswith("--")]
-        assert [word for word in (f"uncap {name}", *options) if word not in commands] == []
-    configs = (_Inputs, ServeSettings, *(method.recipe for method in METHODS.values()))
-    assert {key for config in configs for key in keys_of(config) if f"`{key}`" not in settings} == set()
+        assert [word for word in (f"uncap {name}", *options) if word not in manual] == []
+
+
+def test_the_table_of_settings_is_current(capsys):
+    runpy.run_path(str(DOCS.parent / "scripts" / "settings.py"), run_name="__main__")
+    assert capsys.readouterr().out == (DOCS / "settings.md").read_text(), "python scripts/settings.py > docs/settings.md"

@@ -1,0 +1,54 @@
+"""Prints docs/settings.md from the configs' own docstrings. A test keeps the file current."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from pydantic import BaseModel
+
+from uncap.models.methods import METHODS
+from uncap.pipelines.settings import CommandSettings
+from uncap.serve.config import ServeSettings
+
+INTRODUCTION = """# Settings
+
+Give a setting after a command's options, as `training.epochs=8`; in a YAML file with `--config`, nested or dotted;
+or in Python as `settings={"training.epochs": 8}`. A `key=value` wins over an option, that over the file, and that
+over `--preset`. A run's `config.yaml` is such a file. An unknown key is an error that names the nearest.
+
+The defaults do not depend on the hardware. Those of the methods were chosen with the references of the first half
+of flickr8k's dev images: see [results](results.md).
+"""
+
+
+def settings_of(config: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    for name, field in type(config).model_fields.items():
+        if isinstance(value := getattr(config, name), BaseModel):
+            yield from settings_of(value, f"{prefix}{name}.")
+        elif field.description:
+            yield f"{prefix}{name}", value, field.description
+
+
+def main() -> None:
+    rows: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    owners = {"": CommandSettings(), " ": ServeSettings()} | {name: m.recipe() for name, m in METHODS.items()}  # type: ignore[call-arg]
+    for owner, config in owners.items():
+        for key, value, meaning in settings_of(config):
+            rows[key, meaning][json.dumps(value).strip('"')].append(owner.strip())
+    print(INTRODUCTION, end="")
+    sections = list(dict.fromkeys(key.rpartition(".")[0] for key, _ in rows))
+    ordered = sorted(rows, key=lambda row: sections.index(row[0].rpartition(".")[0]))
+    for section, keys in groupby(ordered, lambda row: row[0].rpartition(".")[0]):
+        print(f"\n## {section or 'top level'}\n\n| setting | default | meaning |\n|---|---|---|")
+        for key, meaning in keys:
+            values = rows[key, meaning]
+            usual = max(values, key=lambda value: len(values[value]))
+            everywhere = not values[usual][0] or sum(map(len, values.values())) == len(METHODS)
+            cells = [f"`{v}`" + ("" if everywhere and v == usual else f" ({', '.join(values[v])})") for v in values]
+            print(f"| `{key}` | {'; '.join(cells)} | {meaning} |")
+
+
+if __name__ == "__main__":
+    main()
