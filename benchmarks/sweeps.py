@@ -36,7 +36,7 @@ SWEEPS: dict[str, dict[str, Any]] = {
         "settings": {},
         "space": {
             "training.learning_rate": {"low": 2e-4, "high": 2e-2, "log": True},
-            "training.label_smoothing": {"low": 0.0, "high": 0.3},
+            "captioner.width": [64, 128, 192],
             "captioner.dropout": {"low": 0.0, "high": 0.4},
             "captioner.feature_noise": {"low": 0.0, "high": 2.0},
             "pairing.candidates": {"low": 1, "high": 64, "log": True},

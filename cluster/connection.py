@@ -83,7 +83,7 @@ def _native_errors_to(file: Path) -> Iterator[None]:
 @contextmanager
 def _token() -> Iterator[None]:
     """The user's Ray token if there is one, so that their other Ray tools reach the cluster; else a one-off."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     usual = Path.home() / ".ray" / "auth_token"
     if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:

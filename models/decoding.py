@@ -16,15 +16,15 @@ from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 
 
 class DecodingConfig(Config):
-    beams: int = Field(5, ge=1, le=64)
+    beams: int = Field(default=5, ge=1, le=64)
     """The width of the beam search."""
-    min_words: int = Field(3, ge=1)
+    min_words: int = Field(default=3, ge=1)
     """The shortest caption."""
-    max_words: int = Field(24, ge=1, le=500)
+    max_words: int = Field(default=24, ge=1, le=500)
     """The longest caption."""
-    length_penalty: float = Field(1.0, ge=0)
+    length_penalty: float = Field(default=1.0, ge=0)
     """Captions are ranked by their log probability over their length to this power."""
-    no_repeat: int = Field(2, ge=0)
+    no_repeat: int = Field(default=2, ge=0)
     """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
     blocked: tuple[str, ...] = ()
     """Words and phrases that no caption may hold, as from --block. In training, their sentences are skipped."""

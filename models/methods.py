@@ -29,7 +29,7 @@ class Recipe(Config):
     """Every setting that decides what is learned from a store and a corpus."""
 
     method: str
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """The seed of the first weights, the order of the sentences, the mining and the dropout."""
     corpus: CorpusConfig = CorpusConfig()
     pairing: PairingConfig

@@ -22,13 +22,13 @@ _HUB_SHARE = 0.01
 
 
 class RerankingConfig(Config):
-    sentences: int = Field(0, ge=0)
+    sentences: int = Field(default=0, ge=0)
     """The most corpus sentences that the bundle keeps, word for word, to rerank beams with; 0 keeps none."""
-    neighbours: int = Field(50, ge=1)
+    neighbours: int = Field(default=50, ge=1)
     """How many of them are retrieved for an image."""
-    weight: float = Field(3.0, ge=0)
+    weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
-    hub_weight: float = Field(0.5, ge=0)
+    hub_weight: float = Field(default=0.5, ge=0)
     """A sentence is marked down by this share of its fit to its best training images, or a few would fit them all."""
 
 

@@ -19,7 +19,8 @@ def roll_out(captioner: Captioner, scenes: Scenes, max_length: int) -> Tensor:
     """(batch, 2, length) tokens: each scene's greedy caption and a sampled one, with their end tokens."""
     decoding = captioner.begin(scenes, 2, max_length)
     last = torch.full((len(scenes), 2), START, device=scenes.concepts.device)
-    done, steps = torch.zeros_like(last, dtype=torch.bool), []
+    done = torch.zeros_like(last, dtype=torch.bool)
+    steps: list[Tensor] = []
     while len(steps) < max_length and not done.all():
         logits = decoding.step(last).float()
         logits[..., [PAD, START, UNKNOWN]] = -torch.inf

@@ -22,31 +22,31 @@ from uncap.models.text.vocabulary import PAD
 
 
 class TrainingConfig(Config):
-    epochs: int = Field(5, ge=1)
+    epochs: int = Field(default=5, ge=1)
     """The number of epochs."""
-    min_epoch: int = Field(4000, ge=1)
+    min_epoch: int = Field(default=4000, ge=1)
     """An epoch has at least this many sentences; a smaller corpus is gone through again."""
-    max_epoch: int | None = Field(25_000, ge=1)
+    max_epoch: int | None = Field(default=25_000, ge=1)
     """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
-    batch_size: int = Field(100, ge=1)
+    batch_size: int = Field(default=100, ge=1)
     """Sentences in a step, over all workers together."""
-    learning_rate: float = Field(3.5e-3, gt=0)
+    learning_rate: float = Field(default=3.5e-3, gt=0)
     """Adam's highest learning rate."""
     schedule: Literal["cosine", "steps", "constant"] = "cosine"
     """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs. Or constant."""
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     """Adam's first beta."""
-    weight_decay: float = Field(0.05, ge=0)
+    weight_decay: float = Field(default=0.05, ge=0)
     """Decoupled weight decay on the matrices."""
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     """The share of each target that is spread over the vocabulary."""
-    max_gradient_norm: float | None = Field(1.0, gt=0)
+    max_gradient_norm: float | None = Field(default=1.0, gt=0)
     """Gradients are clipped to this norm; null for no clipping."""
-    self_critical_epochs: int = Field(0, ge=0)
+    self_critical_epochs: int = Field(default=0, ge=0)
     """Further epochs of self-critical training with a CIDEr reward."""
-    self_critical_rate: float = Field(1e-4, gt=0)
+    self_critical_rate: float = Field(default=1e-4, gt=0)
     """The learning rate of those."""
-    checkpoint_steps: int = Field(500, ge=1)
+    checkpoint_steps: int = Field(default=500, ge=1)
     """A checkpoint is written after every epoch, and after this many steps."""
 
     @property

@@ -92,7 +92,7 @@ def find_subject(
         raise InputError("say what to caption in one way: image files, --images or --store.")
     if isinstance(images, str | os.PathLike):
         return list_images(Location.of(images), captioning.limits)
-    return Listing(named_files(map(os.fspath, images)))
+    return Listing(named_files(os.fspath(image) for image in images))
 
 
 @contextmanager
@@ -108,8 +108,15 @@ def captioned(
         yield _caption_here(captioning, subject)
     else:
         working = _working_store(subject, out, captioning.detector)
-        how = {"limits": captioning.limits, "precision": captioning.precision}
-        store = extract(subject, working, captioning.detector, cluster, prune=True, **how)
+        store = extract(
+            subject,
+            working,
+            captioning.detector,
+            cluster,
+            limits=captioning.limits,
+            precision=captioning.precision,
+            prune=True,
+        )
         captions = _caption_store(captioning, store, cluster)
         yield {image.id: captions[image.id] for image in subject.images}
         working.delete()

@@ -59,8 +59,8 @@ def read_references(file: Location, limits: Limits, column: str | None, split: s
         texts[image].append(plain(record.text))
         names.setdefault(image, record.image)
     log.info(tally("References", sum(map(len, texts.values())), records.skipped))
-    words = [word for found in list(texts.values())[:200] for text in found for word in split_words(text)]
-    if language == "en" and 2 * sum(map(is_unspaced, words)) > len(words):
+    sample = [split_words(found[0]) for found in list(texts.values())[:200]]
+    if language == "en" and 2 * sum(is_unspaced(words[0]) for words in sample) > len(sample):
         raise InputError(f"{file} is written without spaces, so not in English. Add --language, such as --language zh.")
     return References(file, dict(texts), names, language)
 

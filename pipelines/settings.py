@@ -26,11 +26,11 @@ class SweepConfig(Config):
     """Whether the first trial takes the method's own settings."""
     early_stopping: bool = True
     """Whether ASHA stops the worse trials after a quarter and after half of their training."""
-    held_out: float = Field(0.15, gt=0, le=0.5)
+    held_out: float = Field(default=0.15, gt=0, le=0.5)
     """The share of the images, 500 at most, and of the sentences, 20,000 at most, that trials are judged on."""
-    cpus: int = Field(1, ge=1)
+    cpus: int = Field(default=1, ge=1)
     """CPUs for each trial that has one worker."""
-    gpus: float = Field(0.25, ge=0, le=1)
+    gpus: float = Field(default=0.25, ge=0, le=1)
     """Its share of a GPU, where there are GPUs."""
 
 

@@ -11,31 +11,31 @@ from uncap.pipelines.formats.limits import Limits
 
 
 class ServeConfig(Config):
-    request_megabytes: float = Field(32, gt=0)
+    request_megabytes: float = Field(default=32, gt=0)
     """The largest request."""
-    request_images: int = Field(64, ge=1)
+    request_images: int = Field(default=64, ge=1)
     """The most images in a request."""
-    max_beams: int = Field(32, ge=1, le=64)
+    max_beams: int = Field(default=32, ge=1, le=64)
     """The widest beam that a request may ask for."""
-    max_words: int = Field(64, ge=1, le=500)
+    max_words: int = Field(default=64, ge=1, le=500)
     """The longest caption that a request may ask for."""
-    max_requests: int = Field(64, ge=1)
+    max_requests: int = Field(default=64, ge=1)
     """Beyond this many requests in progress, an ingress replica answers 429."""
-    max_images: int = Field(128, ge=1)
+    max_images: int = Field(default=128, ge=1)
     """The same, for the images of those requests."""
-    timeout_seconds: float = Field(120, gt=0)
+    timeout_seconds: float = Field(default=120, gt=0)
     """How long a body may take to arrive, and how long its captions may take."""
-    batch: int = Field(8, ge=1)
+    batch: int = Field(default=8, ge=1)
     """The most images that a replica takes at once."""
-    detector_threads: int | None = Field(None, ge=1)
+    detector_threads: int | None = Field(default=None, ge=1)
     """Threads for each detector replica. By default a node's cores, and at most 4."""
-    detector_gpus: float | None = Field(None, ge=0, le=1)
+    detector_gpus: float | None = Field(default=None, ge=0, le=1)
     """A detector replica's share of a GPU. By default a half, where there are GPUs."""
-    captioner_gpus: float = Field(0, ge=0, le=1)
+    captioner_gpus: float = Field(default=0, ge=0, le=1)
     """A captioner replica's share of a GPU."""
-    max_replicas: int | None = Field(None, ge=1)
+    max_replicas: int | None = Field(default=None, ge=1)
     """The most replicas that the detector, and each captioner, scale up to. By default as many as fit."""
-    reload_seconds: float | None = Field(5, gt=0)
+    reload_seconds: float | None = Field(default=5, gt=0)
     """How often a bundle is checked for having been replaced; null for never."""
 
 
@@ -67,4 +67,6 @@ class Arguments(Config):
         if not isinstance(models, Mapping):
             raise InputError("the service has no model. Give it `model: run/model`, or `models: {name: bundle}`.")
         settings = configure(ServeSettings, flatten(given.get("settings") or {}))
-        return cls(**{key: given[key] for key in own if key in given} | {"models": dict(models)}, settings=settings)
+        return cls.model_validate(
+            {key: given[key] for key in own if key in given} | {"models": models, "settings": settings}
+        )

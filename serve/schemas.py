@@ -10,10 +10,12 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    model: str | None = Field(None, description="The model's name. By default the first.")
-    beams: int | None = Field(None, ge=1, description="The width of the beam search. By default the model's own.")
-    max_words: int | None = Field(None, ge=1, description="The longest caption. By default the model's own.")
-    alternatives: int = Field(0, ge=0, le=63, description="How many other captions to return at most.")
+    model: str | None = Field(default=None, description="The model's name. By default the first.")
+    beams: int | None = Field(
+        default=None, ge=1, description="The width of the beam search. By default the model's own."
+    )
+    max_words: int | None = Field(default=None, ge=1, description="The longest caption. By default the model's own.")
+    alternatives: int = Field(default=0, ge=0, le=63, description="How many other captions to return at most.")
 
 
 class Detected(NamedTuple):
@@ -37,14 +39,14 @@ class Alternative(BaseModel):
 
 class Result(BaseModel):
     status: Literal["ok", "nothing_detected", "unreadable"]
-    name: str | None = Field(None, description="The file name of an upload.")
-    caption: str = Field("", description='Empty unless the status is "ok".')
-    score: float | None = Field(None, description="Ranks one image's captions; it is not a probability.")
+    name: str | None = Field(default=None, description="The file name of an upload.")
+    caption: str = Field(default="", description='Empty unless the status is "ok".')
+    score: float | None = Field(default=None, description="Ranks one image's captions; it is not a probability.")
     alternatives: list[Alternative] = []
     regions: list[Region] = []
     width: int | None = None
     height: int | None = None
-    reason: str | None = Field(None, description="Why there is no caption.")
+    reason: str | None = Field(default=None, description="Why there is no caption.")
 
 
 class Captions(BaseModel):

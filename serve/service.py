@@ -18,7 +18,8 @@ log = logging.getLogger("ray.serve")
 
 
 class Models(Protocol):
-    names: Sequence[str]
+    @property
+    def names(self) -> Sequence[str]: ...
 
     async def caption(self, name: str, image: bytes, options: Options) -> Result: ...
 

@@ -12,7 +12,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-import uncap
 from uncap.pipelines.pages import render
 from uncap.serve.guards import Gate, Refusal
 from uncap.serve.routes import caption_routes
@@ -53,7 +52,7 @@ def _asset(name: str) -> str:
 
 def create_app(service: Service, gate: Gate) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from other hosts.
-    app = FastAPI(title="uncap", version=uncap.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="uncap", version="1", docs_url=None, redoc_url=None)
     app.add_middleware(_Measured, metrics=service.metrics)
 
     async def admitted(request: Request) -> None:

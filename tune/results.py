@@ -4,6 +4,7 @@ import csv
 import io
 import warnings
 from itertools import accumulate
+from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -25,10 +26,11 @@ def table(study: Study, space: Space) -> bytes:
 
 
 def importances(study: Study) -> dict[str, float]:
-    """From the trials' scores after the first quarter, which every trial has, stopped early or not."""
+    """From the trials' first scores, which every trial has, stopped early or not."""
     early = optuna.create_study(direction="maximize")
     for trial in study.ended():
-        if (score := trial.intermediate_values.get(1)) is not None:
+        if trial.intermediate_values:
+            score = trial.intermediate_values[min(trial.intermediate_values)]
             early.add_trial(optuna.create_trial(params=trial.params, distributions=trial.distributions, value=score))
     if len({trial.value for trial in early.trials}) < 4:
         return {}
@@ -41,7 +43,7 @@ def page(name: str, study: Study, space: Space, objective: str, uses_pairs: bool
     trials = study.ended()
     values = [trial.value for trial in trials if trial.value is not None]
     low, span = min(values) - 0.005, max(values) - min(values) + 0.01
-    points = [
+    points: list[dict[str, Any]] = [
         {"x": 100 * (place + 0.5) / len(trials), "y": 100 - 100 * (trial.value - low) / span, "trial": trial}
         | {"whole": trial.state == TrialState.COMPLETE}
         for place, trial in enumerate(trials)

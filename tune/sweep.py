@@ -31,7 +31,7 @@ from uncap.tune import results
 from uncap.tune.objective import Judge
 from uncap.tune.spaces import Space, default_point, make_space, with_settings
 from uncap.tune.study import Study, outcome
-from uncap.tune.trial import Trial
+from uncap.tune.trial import QUARTERS, Trial
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +171,15 @@ class Sweep:
             study.optuna.enqueue_trial(default_point(self.space, recipe))
         left = trials - len(study.ended())
         log.info(f"Running {count(left, 'trial')}, {at_once} at a time, judged on {count(len(judge.images), 'image')}.")
-        trial = Trial(self.location / "trials", recipe, grounded, judge, team, cluster.own)
+        trial = Trial(
+            self.location / "trials",
+            recipe,
+            grounded,
+            judge,
+            team,
+            cluster.own,
+            QUARTERS if config.early_stopping else QUARTERS[-1:],
+        )
         with progress("Trials", trials) as advance:
             try:
                 search(

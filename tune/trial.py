@@ -1,4 +1,4 @@
-"""One trial: it trains in three stretches, and is judged after each."""
+"""One trial: it trains in stretches, and is judged after each."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -36,15 +36,17 @@ class Trial:
     judge: Judge
     workers: Workers | None
     one_machine: bool
+    quarters: tuple[int, ...]
+    """After how many quarters of its training it is judged."""
 
     def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = with_settings(self.recipe, settings), Run(self.folder / str(number))
         examples = self.grounded.examples(recipe)
         total = recipe.training.all_epochs * recipe.training.steps_per_epoch(len(examples.training))
-        stops = [-(-total * quarter // 4) for quarter in QUARTERS]
+        stops = [-(-total * quarter // 4) for quarter in self.quarters]
         stretches = partial(self._on_trainers, self.workers, run) if self.workers else self._here
-        for quarter, (weights, history) in zip(QUARTERS, stretches(recipe, examples, stops), strict=False):
+        for quarter, (weights, history) in zip(self.quarters, stretches(recipe, examples, stops), strict=False):
             facts = {"run": f"trial {number}", "last_epoch": history[-1] if history else {}}
             bundle = assemble(recipe, self.grounded, examples, weights, facts)
             bundle.captioner.to(best_device())

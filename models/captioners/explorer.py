@@ -21,7 +21,7 @@ _FINE: dict[str, tuple[Kind, Kind]] = {
 
 
 class ExplorerConfig(Config):
-    width: int = Field(192, ge=1)
+    width: int = Field(default=192, ge=1)
     """The size of the embeddings and of the LSTM's state."""
     grain: Literal["fine", "coarse", "none"] = "fine"
     """fine: equations 4 to 6. coarse: equation 3. none: the decoder reads the concepts themselves."""
@@ -31,15 +31,15 @@ class ExplorerConfig(Config):
     """Whether relations attend to objects (equation 5)."""
     relation_aggregator: bool = True
     """Whether objects attend to relations (equation 6)."""
-    heads: int = Field(4, ge=1)
+    heads: int = Field(default=4, ge=1)
     """Attention heads; they must divide the width."""
-    feed_forward: int = Field(256, ge=1)
+    feed_forward: int = Field(default=256, ge=1)
     """The size of the feed-forward layers."""
     residual: bool = True
     """Whether an aggregator's output keeps its query, which the paper's does not."""
-    views: int = Field(4, ge=0)
+    views: int = Field(default=4, ge=0)
     """The rows of the relationship embedding (equations 7 and 8); 0 leaves it out."""
-    attention_width: int = Field(64, ge=1)
+    attention_width: int = Field(default=64, ge=1)
     """The hidden size of equations 7 and 9."""
 
     @property

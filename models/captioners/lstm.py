@@ -15,7 +15,7 @@ from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 class LstmConfig(ExplorerConfig):
     attention: bool = True
     """Whether each word attends to the explorer's output (equation 9), or reads its mean."""
-    dropout: float = Field(0.2, ge=0, lt=1)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
     """Dropout on the LSTM's input and output."""
 
 

@@ -18,19 +18,19 @@ _RANKS = 32
 
 
 class TransformerConfig(Config):
-    width: int = Field(192, ge=2, multiple_of=2)
+    width: int = Field(default=192, ge=2, multiple_of=2)
     """The size of the hidden states."""
-    feed_forward: int = Field(384, ge=1)
+    feed_forward: int = Field(default=384, ge=1)
     """The size of the feed-forward layers."""
-    heads: int = Field(4, ge=1)
+    heads: int = Field(default=4, ge=1)
     """Attention heads; they must divide the width."""
-    encoder_layers: int = Field(1, ge=0)
+    encoder_layers: int = Field(default=1, ge=0)
     """Layers over the regions."""
-    decoder_layers: int = Field(1, ge=1)
+    decoder_layers: int = Field(default=1, ge=1)
     """Layers over the words."""
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """Dropout on the embeddings and on each sublayer's output."""
-    feature_noise: float = Field(0.5, ge=0)
+    feature_noise: float = Field(default=0.5, ge=0)
     """Noise added to the regions' features in training, in standard deviations."""
 
     @model_validator(mode="after")

@@ -27,9 +27,9 @@ class DetectorConfig(Config):
     """A hub name or a local folder; by default, the back end's usual weights. For detectron2, a file."""
     model: str | None = None
     """For detectron2: a name in its model zoo, or a config file."""
-    size: int = Field(512, ge=64, le=2048, multiple_of=32)
+    size: int = Field(default=512, ge=64, le=2048, multiple_of=32)
     """The side, in pixels, of the square that images are resized to. For detectron2, the shorter side."""
-    regions: int = Field(48, ge=1)
+    regions: int = Field(default=48, ge=1)
     """The most regions kept of an image."""
 
 

@@ -81,7 +81,7 @@ def class_queries(phrases: Sequence[str], classes: Sequence[str]) -> Tensor:
     named.pop("", None)
     queries = torch.zeros(len(phrases), len(classes))
     for row, phrase in enumerate(phrases):
-        queries[row, list(named.get(phrase) or named.get(phrase.rpartition(" ")[2], ()))] = 1
+        queries[row, list(named.get(phrase) or named.get(phrase.rpartition(" ")[2]) or ())] = 1
     return queries
 
 

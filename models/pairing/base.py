@@ -39,7 +39,7 @@ class Material:
 
 
 class PairingConfig(Config):
-    max_terms: int = Field(4000, ge=1)
+    max_terms: int = Field(default=4000, ge=1)
     """The most terms taken from the corpus."""
 
 

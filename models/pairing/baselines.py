@@ -63,7 +63,7 @@ class Supervised(WholeImages[SupervisedConfig]):
 
 
 class PseudoPairsConfig(ShownConfig):
-    overlap: int = Field(2, ge=0)
+    overlap: int = Field(default=2, ge=0)
     """A sentence is paired with random images that hold at least this many of its objects."""
 
 

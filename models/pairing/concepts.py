@@ -18,17 +18,17 @@ _VARIANTS = 8
 
 
 class ConceptsConfig(PairingConfig):
-    max_terms: int = Field(1000, ge=1)
+    max_terms: int = Field(default=1000, ge=1)
     """The size of the concept vocabulary."""
-    concepts: int = Field(6, ge=1)
+    concepts: int = Field(default=6, ge=1)
     """How many concepts of an image the captioner is given."""
-    frequency_weight: float = Field(0.6, ge=0)
+    frequency_weight: float = Field(default=0.6, ge=0)
     """How much a concept that the corpus often names is preferred among those."""
     prepositions: bool = False
     """Whether prepositions are concepts. A detector cannot see them, and they take the places of what it can."""
-    dropped: float = Field(0.4, ge=0, lt=1)
+    dropped: float = Field(default=0.4, ge=0, lt=1)
     """The share of a sentence's concepts that training leaves out."""
-    added: int = Field(3, ge=0)
+    added: int = Field(default=3, ge=0)
     """How many concepts of other sentences training adds."""
 
 

@@ -13,9 +13,9 @@ from uncap.models.text.terms import TermKinds
 
 
 class MatchedConfig(SceneConfig):
-    candidates: int = Field(3, ge=1)
+    candidates: int = Field(default=3, ge=1)
     """Each use of a sentence draws one of this many images that fit it best."""
-    hub_sentences: int = Field(50, ge=0)
+    hub_sentences: int = Field(default=50, ge=0)
     """An image is marked down by its mean fit to this many best sentences, or a few images would fit them all."""
 
 

@@ -31,14 +31,14 @@ Want = tuple[int, int]
 
 
 class ShownConfig(PairingConfig):
-    shown: int | None = Field(4, ge=1)
+    shown: int | None = Field(default=4, ge=1)
     """How many objects of an image the captioner is given; null for every detection."""
-    frequency_weight: float = Field(0.5, ge=0)
+    frequency_weight: float = Field(default=0.5, ge=0)
     """How much an object that the corpus often names is preferred among those."""
 
 
 class ObjectCentricConfig(ShownConfig):
-    bank_size: int = Field(256, ge=1)
+    bank_size: int = Field(default=256, ge=1)
     """The most regions kept for one term."""
     attributes: bool = True
     """Whether an object with an attribute gets a region that has the attribute. English only."""
@@ -46,7 +46,7 @@ class ObjectCentricConfig(ShownConfig):
     """Whether the subject and the object of a triplet get regions of one image. English only."""
     richer: Literal["replace", "add"] = "replace"
     """Whether those regions replace the object's plain one, or are added to it as in the paper."""
-    coverage: float = Field(1.0, gt=0, le=1)
+    coverage: float = Field(default=1.0, gt=0, le=1)
     """The share of each sentence's objects that get a region; 0.5 is the paper's "half the objects"."""
 
 

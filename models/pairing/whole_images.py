@@ -17,11 +17,11 @@ C = TypeVar("C", bound=PairingConfig)
 
 
 class SceneConfig(PairingConfig):
-    regions: int = Field(12, ge=1)
+    regions: int = Field(default=12, ge=1)
     """How many regions of an image the captioner is given."""
-    concepts: int = Field(12, ge=0)
+    concepts: int = Field(default=12, ge=0)
     """How many of its likeliest terms it is given."""
-    frequency_weight: float = Field(0.3, ge=0)
+    frequency_weight: float = Field(default=0.3, ge=0)
     """How much a term that the corpus often names is preferred among those."""
 
 

@@ -24,7 +24,7 @@ class BlockList:
 
     def token_runs(self, vocabulary: Vocabulary) -> list[tuple[int, ...]]:
         """Every way to write a blocked phrase with this vocabulary."""
-        forms = defaultdict(list)
+        forms: defaultdict[str, list[int]] = defaultdict(list)
         for word in vocabulary.words if self._runs else ():
             forms[singular(word)] += vocabulary.encode([word])
         return [tokens for run in sorted(self._runs) for tokens in product(*(forms[word] for word in run))]

@@ -22,7 +22,7 @@ _BOUNDARY = regex.compile(
     r"""(?<=[.!?])(?<!\b(?:\p{L}|Mr|Mrs|Ms|Dr|St|Mt|vs|No|approx)\.)\ (?=["“«]?\p{Lu}) | (?<=[。！？])""",
     regex.VERBOSE,
 )
-_INVISIBLE = regex.compile(r"[\u00ad\u200b\u2060\ufeff]")
+_INVISIBLE = regex.compile(r"[\0\u00ad\u200b\u2060\ufeff]|\x1b\[[\d;]{0,20}m")
 
 
 def plain(text: str) -> str:
@@ -32,7 +32,7 @@ def plain(text: str) -> str:
 
 def clean(text: str, split_paragraphs: bool = True) -> list[str]:
     """The text's sentences, without markup, addresses, file names and prices."""
-    text = html.unescape(text)
+    text = _INVISIBLE.sub("", html.unescape(text))
     blocks = _BLOCK.split(_CODE.sub(" ", text))
     blocks = [plain(_TAG.sub("", block)) for block in blocks]
     blocks = [plain(_NOISE.sub(" ", block)) if _MAY_HOLD_NOISE.search(block) else block for block in blocks]

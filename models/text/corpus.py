@@ -23,25 +23,25 @@ from uncap.models.text.words import is_unspaced, split
 
 
 class CorpusConfig(Config):
-    language: str = Field("en", pattern=r"^[a-z]{2,3}$")
+    language: str = Field(default="en", pattern=r"^[a-z]{2,3}$")
     """The sentences' language, as an ISO 639 code."""
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     """The hub name or folder of the model that finds the English for words that no dictionary has; "" for none."""
-    pair_repeats: int = Field(3, ge=1)
+    pair_repeats: int = Field(default=3, ge=1)
     """How often each of --pairs is trained on for one use of each of --sentences."""
-    min_words: int = Field(3, ge=1)
+    min_words: int = Field(default=3, ge=1)
     """Shorter sentences are skipped."""
-    max_words: int = Field(30, ge=1, le=500)
+    max_words: int = Field(default=30, ge=1, le=500)
     """Longer sentences are skipped. In a script without spaces, two characters count as a word."""
-    max_repeats: int = Field(20, ge=1)
+    max_repeats: int = Field(default=20, ge=1)
     """The most copies kept of one sentence, and never more than 1 in 200 of the corpus."""
-    min_count: int | None = Field(None, ge=1)
+    min_count: int | None = Field(default=None, ge=1)
     """Rarer words and terms are left out. By default 5, and less in a corpus of under 4,000 sentences."""
-    max_vocabulary: int = Field(5000, ge=1)
+    max_vocabulary: int = Field(default=5000, ge=1)
     """The most words that the captioner can write."""
     split_paragraphs: bool = True
     """Whether a text of several sentences is cut into them."""
-    held_out: float = Field(0.02, ge=0, le=0.5)
+    held_out: float = Field(default=0.02, ge=0, le=0.5)
     """The share of sentences, 2,000 at most, that is kept from training to measure the loss on."""
 
     @model_validator(mode="after")

@@ -42,7 +42,8 @@ def lemma(verb: str) -> str:
 
 def _tagged(words: Sequence[str]) -> list[tuple[str, Tag]]:
     """With each preposition of several words made one, and without counting words such as "group of"."""
-    text, places = _QUANTITY.sub("", " ".join(words)), []
+    text = _QUANTITY.sub("", " ".join(words))
+    places: list[tuple[int, str]] = []
     kept = text.split()
     for found in reversed(list(_PLACES.finditer(text))):
         place = found["place"]

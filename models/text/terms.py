@@ -71,7 +71,7 @@ def content_terms(corpus: Corpus, limit: int, phrases: bool) -> list[Term]:
     kinds, single = word_kinds(corpus.words), singulars(corpus)
     if not phrases:
         kinds |= dict.fromkeys(PREPOSITIONS, "relation")
-    runs = Counter({(word,): count for word, count in corpus.counts.items() if word in kinds})
+    runs: Counter[tuple[str, ...]] = Counter({(word,): count for word, count in corpus.counts.items() if word in kinds})
     if phrases:
         runs.update(pair for words in corpus.words for pair in pairwise(words) if kinds.keys() >= set(pair))
     counts: Counter[tuple[str, ...]] = Counter()

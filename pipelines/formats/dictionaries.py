@@ -38,7 +38,8 @@ def _columns(lines: list[str], file: Location) -> Iterator[tuple[str, str]]:
         rows = [[cell for cell in next(csv.reader([line], delimiter=delimiter)) if cell.strip()] for line in lines]
     except csv.Error:
         rows = []
-    rows = [row for row in rows if len(row) == 2]
+    # Further columns are remarks; but between spaces, a third cell is part of a phrase with no telling whose.
+    rows = [row[:2] for row in rows if len(row) == 2 or (len(row) > 2 and delimiter != " ")]
     if 2 * len(rows) <= len(lines):
         raise InputError(f"{file} is no dictionary. Give CC-CEDICT, or a word, a tab and its English on each line.")
     sample = rows[:: len(rows) // 500 + 1]

@@ -28,6 +28,11 @@ def require_distinct(names: Iterable[str]) -> None:
             )
 
 
+def id_of(cell: object) -> str:
+    """Spreadsheets and data frames write 42 as 42.0."""
+    return canonical(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip())
+
+
 def canonical(name: str) -> str:
     """One spelling for 42, "42", 000000000042.jpg and COCO_val2014_000000000042.jpg."""
     return str(result_id(unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")))

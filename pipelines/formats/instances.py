@@ -2,7 +2,7 @@
 
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
-from uncap.pipelines.formats.ids import canonical
+from uncap.pipelines.formats.ids import id_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import parse_json, read_text
 
@@ -11,10 +11,10 @@ def read_instances(file: Location, limits: Limits) -> tuple[dict[str, set[str]],
     """Image -> the classes that have a box in it, and all the classes."""
     document = parse_json(read_text(file, limits), file, limits)
     try:
-        classes = {category["id"]: str(category["name"]).lower() for category in document["categories"]}
-        held: dict[str, set[str]] = {canonical(str(image["id"])): set() for image in document.get("images", [])}
+        classes = {category["id"]: str(category["name"]).strip().lower() for category in document["categories"]}
+        held: dict[str, set[str]] = {id_of(image["id"]): set() for image in document.get("images", [])}
         for box in document["annotations"]:
-            held.setdefault(canonical(str(box["image_id"])), set()).add(classes[box["category_id"]])
+            held.setdefault(id_of(box["image_id"]), set()).add(classes[box["category_id"]])
     except (KeyError, TypeError, AttributeError):
         raise InputError(
             f"{file} is not a COCO instances file: it needs categories, and annotations with a category_id. "

@@ -10,15 +10,15 @@ from uncap.models.images import MAX_MEGAPIXELS
 
 
 class Limits(Config):
-    megapixels: float = Field(MAX_MEGAPIXELS, gt=0)
+    megapixels: float = Field(default=MAX_MEGAPIXELS, gt=0)
     """The largest image."""
-    line_megabytes: float = Field(1, gt=0)
+    line_megabytes: float = Field(default=1, gt=0)
     """The longest line of a text file that is not JSON."""
-    expansion: float = Field(200, ge=1)
+    expansion: float = Field(default=200, ge=1)
     """How many times its size a compressed file or an archive member may unpack to, beyond 16 MB."""
-    json_depth: int = Field(64, ge=1, le=500)
+    json_depth: int = Field(default=64, ge=1, le=500)
     """How deeply JSON may nest."""
-    failed_share: float = Field(0.5, ge=0, le=1)
+    failed_share: float = Field(default=0.5, ge=0, le=1)
     """A command fails if more than this share of the images is unreadable, once that is ten or all of them."""
 
     def most_unpacked(self, packed: int) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
-from uncap.pipelines.formats.ids import canonical
+from uncap.pipelines.formats.ids import canonical, id_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import parse_json, read_text
 
@@ -38,7 +38,7 @@ def _visual_genome(images: list[Any]) -> _Boxes:
         return [x, y, x + width, y + height]
 
     return {
-        canonical(str(image["image_id"])): [[box(one["subject"]), box(one["object"])] for one in image["relationships"]]
+        id_of(image["image_id"]): [[box(one["subject"]), box(one["object"])] for one in image["relationships"]]
         for image in images
         if "image_id" in image
     }

@@ -21,10 +21,12 @@ def read_terms(file: Location, limits: Limits) -> list[Term]:
         if not name or written.startswith("#"):
             continue
         if written.rstrip(",;") != name and {",", ";"} & set(written.rstrip(",;")):
-            raise InputError(f"line {number} of {file} lists several things. Put each on a line of its own.")
+            raise InputError(
+                f"line {number} of {file} lists several things. Put each on a line of its own, with tabs between any columns."
+            )
         if kind and kind not in KINDS:
             raise InputError(f"line {number} of {file} has the kind {kind}. Write one of: {', '.join(KINDS)}.")
-        terms.setdefault(name, Term(name=name, phrase=phrase or name, kind=kind or "object"))  # type: ignore[arg-type]
+        terms.setdefault(name, Term(name=name, phrase=phrase or name, kind=kind or "object"))
     if not terms:
         raise InputError(f"{file} holds no words. Put a word or a phrase on each line.")
     return list(terms.values())

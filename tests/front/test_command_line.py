@@ -108,4 +108,6 @@ def test_the_manual_names_every_command_and_option():
 
 def test_the_table_of_settings_is_current(capsys):
     runpy.run_path(str(DOCS.parent / "scripts" / "settings.py"), run_name="__main__")
-    assert capsys.readouterr().out == (DOCS / "settings.md").read_text(), "python scripts/settings.py > docs/settings.md"
+    assert capsys.readouterr().out == (DOCS / "settings.md").read_text(), (
+        "python scripts/settings.py > docs/settings.md"
+    )

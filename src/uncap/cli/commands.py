@@ -15,10 +15,10 @@ from uncap.models.errors import InputError
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
-def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+def _arguments(given: dict[str, Any], **changed: Any) -> dict[str, Any]:
     """A command's own arguments, from `locals()`, as the API takes them."""
     passed = {name: value for name, value in given.items() if name != "verbose"}
-    return passed | {"settings": o.parse_settings(given["settings"])}
+    return passed | {"settings": o.parse_settings(given["settings"])} | changed
 
 
 def _print_version(wanted: bool) -> None:
@@ -185,7 +185,7 @@ def serve(
     verbose: o.Verbose = False,
 ) -> None:
     """Serve captions over HTTP, with a web page."""
-    uncap.deploy(**_arguments(locals()) | {"model": o.parse_models(model)})
+    uncap.deploy(**_arguments(locals(), model=o.parse_models(model)))
 
 
 @app.command()
@@ -263,9 +263,9 @@ def evaluate(
     verbose: o.Verbose = False,
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr."""
-    arguments = _arguments(locals())
+    arguments = _arguments(locals(), metrics=metrics or ())
     del arguments["as_json"]
-    scores = uncap.evaluate(**arguments | {"metrics": metrics or ()})
+    scores = uncap.evaluate(**arguments)
     print(json.dumps(scores) if as_json else "\n".join(f"{name:<16} {value:.3f}" for name, value in scores.items()))
 
 
