@@ -13,7 +13,7 @@ tables:
     rows:
       matched: {method: matched}
       object-centric: {method: object-centric}
-      sre-fine: {method: sre-fine, seeds: 2}
+      sre-fine: {method: sre-fine}
       supervised: {method: supervised}
       supervised with reranking: {method: supervised, decoding.beams: 24, reranking.sentences: 50000}
       constant caption: {system: constant}

@@ -5,8 +5,10 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -74,3 +76,23 @@ def serving(log, *arguments, command=UNCAP, **options):
         server.url = f"http://127.0.0.1:{port}"
         server.until(lambda: "Serving " in log.read_text() and is_ready(server.url))
         yield server
+
+
+@contextlib.contextmanager
+def under_load(ask, clients=4):
+    """Gives the list that the clients add their responses to."""
+    responses, stop = [], threading.Event()
+
+    def client():
+        while not stop.wait(0.1):
+            responses.append(ask())
+
+    with ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(client) for _ in range(clients)]
+        try:
+            wait_for(lambda: len(responses) > 8)
+            yield responses
+        finally:
+            stop.set()
+        for one in running:
+            one.result()

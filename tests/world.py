@@ -6,6 +6,7 @@ import json
 import random
 import struct
 import zlib
+from dataclasses import replace
 
 import torch
 from PIL import Image, ImageDraw
@@ -14,6 +15,7 @@ from uncap.cluster.storage import Location
 from uncap.models.detectors.imported import label_cues
 from uncap.models.methods import make_recipe
 from uncap.models.regions import Regions
+from uncap.pipelines.bundles import read_bundle, write_bundle
 from uncap.pipelines.corpora import TextFiles, read_corpus
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.ground import ground
@@ -170,3 +172,10 @@ def encoded(image, kind="PNG", **options):
 def gigapixel_header():
     header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
+
+
+def ending_in(stop, model, place):
+    """A copy of a bundle whose captions can be told from the original's."""
+    bundle = read_bundle(Location.of(model))
+    write_bundle(replace(bundle, spelling=bundle.spelling.model_copy(update={"stop": stop})), Location.of(place))
+    return place

@@ -4,6 +4,8 @@ The Optuna study is the sweep's one record: a sweep resumes by asking it what is
 Ray Tune's own pickled state.
 """
 
+import contextlib
+import io
 import logging
 import tempfile
 from collections.abc import Callable
@@ -35,6 +37,8 @@ class _Search(OptunaSearch):
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         trial, result = self._ot_trials[trial_id], result or {}
+        if result.get("quarter") not in (None, *self._ot_study.trials[trial.number].intermediate_values):
+            self.on_trial_result(trial_id, result)  # The score that ends a trial comes only here.
         if error or "failure" in result:
             trial.set_user_attr("failure", result.get("failure", "its worker was lost"))
             self._ot_study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
@@ -92,7 +96,11 @@ def search(
         samplers.TPESampler(n_startup_trials=6, seed=seed) if config.sampler == "tpe" else samplers.RandomSampler(seed)
     )
     asha = ASHAScheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
-    with tempfile.TemporaryDirectory(prefix="uncap-tune-") as folder, environment(_TUNE):
+    with (
+        tempfile.TemporaryDirectory(prefix="uncap-tune-") as folder,
+        environment(_TUNE),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
         tune.Tuner(
             tune.with_resources(tune.with_parameters(_trainable, trial=trial), tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(

@@ -22,7 +22,7 @@ def read_terms(file: Location, limits: Limits) -> list[Term]:
             continue
         if written.rstrip(",;") != name and {",", ";"} & set(written.rstrip(",;")):
             raise InputError(
-                f"line {number} of {file} lists several things. Put each on a line of its own, with tabs between any columns."
+                f"line {number} of {file} lists several things. Give each a line, and put tabs between columns."
             )
         if kind and kind not in KINDS:
             raise InputError(f"line {number} of {file} has the kind {kind}. Write one of: {', '.join(KINDS)}.")

@@ -10,10 +10,6 @@ from typer.main import get_command
 import uncap
 from uncap.cli.commands import app
 from uncap.cluster.connection import Cluster
-from uncap.models.config import keys_of
-from uncap.models.methods import METHODS
-from uncap.pipelines.settings import CommandSettings
-from uncap.serve.config import ServeSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 FIT = "fit --images {images} --sentences {sentences} --out {tmp}/run"

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import shutil
-from dataclasses import replace
 
 import httpx
 import pytest
@@ -13,7 +12,7 @@ from starlette.testclient import TestClient
 import uncap
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
-from uncap.pipelines.bundles import read_bundle, write_bundle
+from uncap.pipelines.bundles import write_bundle
 from uncap.serve.config import Arguments
 from uncap.serve.graph import Plan
 from uncap.serve.guards import Gate
@@ -21,7 +20,7 @@ from uncap.serve.schemas import Options, Result
 from uncap.serve.service import Service
 from uncap.serve.stages import CaptionerStage, DetectorStage
 from uncap.serve.web import create_app
-from world import encoded, gigapixel_header, picture
+from world import encoded, ending_in, gigapixel_header, picture
 
 IMAGES = [encoded(picture(number)) for number in range(3)]
 TRUNCATED = IMAGES[0][:200]
@@ -166,14 +165,9 @@ def test_a_lost_replica_is_a_retryable_error_and_not_ready(served):
 
 
 def test_a_replaced_bundle_is_taken_up_only_once_it_is_whole(served, tiny, tmp_path):
-    place, bundle = shutil.copytree(tiny.model, tmp_path / "model"), read_bundle(Location.of(tiny.model))
-    stage, request = (
-        CaptionerStage(Location.of(place), tiny.identity, CPU),
-        [(served().service.models.detector(IMAGES)[0], Options())],
-    )
-    write_bundle(
-        replace(bundle, spelling=bundle.spelling.model_copy(update={"stop": "!"})), Location.of(tmp_path / "new")
-    )
+    place, [detected] = shutil.copytree(tiny.model, tmp_path / "model"), served().service.models.detector(IMAGES[:1])
+    stage, request = CaptionerStage(Location.of(place), tiny.identity, CPU), [(detected, Options())]
+    ending_in("!", tiny.model, tmp_path / "new")
     for name, stop in (("bundle.json", "."), ("text.json", "!")):
         shutil.copy(tmp_path / "new" / name, place)
         stage.reload()

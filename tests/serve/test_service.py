@@ -1,7 +1,6 @@
 """`uncap serve` on a real cluster, with real clients. The tests share one server, and the last one stops it."""
 
 import base64
-import contextlib
 import shutil
 import signal
 import socket
@@ -9,7 +8,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -20,10 +18,10 @@ from huggingface_hub import InferenceClient
 from playwright.sync_api import expect
 
 import uncap
-from processes import is_ready, serving, wait_for
+from processes import is_ready, serving, under_load, wait_for
 from uncap.cluster.storage import Location
-from uncap.pipelines.bundles import read_bundle, write_bundle
-from world import encoded, picture
+from uncap.pipelines.bundles import write_bundle
+from world import encoded, ending_in, picture
 
 pytestmark = pytest.mark.slow
 
@@ -32,19 +30,13 @@ HEADERS = {"Authorization": f"Bearer {KEY}"}
 IMAGE = encoded(picture(0))
 
 
-def ending_in(stop, tiny, place):
-    bundle = read_bundle(Location.of(tiny.model))
-    write_bundle(replace(bundle, spelling=bundle.spelling.model_copy(update={"stop": stop})), Location.of(place))
-    return place
-
-
 @pytest.fixture(scope="module")
 def server(tiny, world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     for method in ("object-centric", "sre-fine"):
         write_bundle(world.train(method, store=tiny.store), Location.of(folder / method))
     shutil.copytree(tiny.model, folder / "matched")
-    ending_in("<b>!</b>", tiny, folder / "markup")
+    ending_in("<b>!</b>", tiny.model, folder / "markup")
     models = [f"--model={name}={folder / name}" for name in ("matched", "object-centric", "sre-fine", "markup")]
     with serving(
         folder / "log", *models, "--precision", "fp32", "serve.reload_seconds=0.5", env={"UNCAP_KEYS": KEY}
@@ -57,26 +49,6 @@ def post(server, image=IMAGE, **options):
     return httpx.post(
         f"{server.url}/v1/captions", content=image, params=options, headers=HEADERS, timeout=150, trust_env=False
     )
-
-
-@contextlib.contextmanager
-def under_load(server):
-    """Gives the list that four clients add their responses to."""
-    responses, stop = [], threading.Event()
-
-    def client():
-        while not stop.wait(0.05):
-            responses.append(post(server))
-
-    with ThreadPoolExecutor(4) as pool:
-        clients = [pool.submit(client) for _ in range(4)]
-        try:
-            wait_for(lambda: len(responses) > 8)
-            yield responses
-        finally:
-            stop.set()
-        for one in clients:
-            one.result()
 
 
 @pytest.mark.parametrize("method", ["matched", "object-centric", "sre-fine"])
@@ -173,15 +145,15 @@ def test_it_listens_on_loopback_only_and_logs_no_key(server):
 
 
 def test_a_new_bundle_is_rolled_out_with_no_failed_request(server, tiny):
-    with under_load(server) as responses:
-        ending_in("!", tiny, server.folder / "matched")
+    with under_load(lambda: post(server)) as responses:
+        ending_in("!", tiny.model, server.folder / "matched")
         wait_for(lambda: responses[-1].json()["results"][0]["caption"].endswith("!"))
     assert {response.status_code for response in responses} == {200}
 
 
 @pytest.mark.parametrize("deployment", ["detector", "captioner-matched"])
 def test_service_returns_unaided_after_a_replica_is_killed(deployment, server):
-    with under_load(server) as responses:
+    with under_load(lambda: post(server)) as responses:
         [replica] = [p for p in server.family() if f"ServeReplica:uncap:{deployment}" in " ".join(p.cmdline())]
         replica.kill()
         wait_for(lambda: not is_ready(server.url))

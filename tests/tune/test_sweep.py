@@ -21,7 +21,9 @@ def trials_of(folder):
 
 
 def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
-    (tmp_path / "space.yaml").write_text("training.learning_rate: [0.01, 0.00001, 1.0e+30]\nseed: {low: 0, high: 99}")
+    # Eight heads do not divide a width of 36.
+    space = {"training.learning_rate": [0.01, 0.00001], "captioner.width": [32, 36], "captioner.heads": [4, 8]}
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
     out = tmp_path / "sweep"
     command = [*UNCAP, "tune", "--store", world.store.location.uri, "--sentences", world.sentences, "--out", out]
     command += ["--trials", 9, "--space", tmp_path / "space.yaml", "sweep.sampler=random", *words(SMALL)]
@@ -34,6 +36,7 @@ def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
     with Running(command, tmp_path / "second") as second:
         assert second.wait(600) == 0, second.log.read_text()
     said = second.log.read_text()
+    assert "do not divide" in first.log.read_text() + said and "╭" not in said
     assert "No pair was used" in said and not any(f"{trial}:" in said for trial in done_before)
 
     trials = trials_of(out)
