@@ -4,7 +4,6 @@ shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
   short: &short {captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
-  narrow: &narrow {captioner.width: 128, captioner.feed_forward: 256, training.epochs: 4}
 tables:
   headline:
     set: flickr8k
@@ -20,7 +19,7 @@ tables:
   matched:
     set: flickr8k
     seeds: 1
-    sizes: *narrow
+    sizes: *short
     against: matched
     columns: [second half, Distinct]
     rows:
@@ -51,7 +50,7 @@ tables:
   languages:
     set: french
     seeds: 1
-    sizes: *narrow
+    sizes: *short
     columns: [second half, Bleu_4, Distinct]
     rows:
       French, matched: {}

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uncap.models.detectors import back_end
 from uncap.models.regions import Regions
+from uncap.models.text.english import NUMBERS
 from uncap.models.text.terms import Term
 
 ABSENT = -30.0
@@ -112,7 +113,9 @@ class Grounding:
         """Each region's object term and its logit, leaning to the terms that the corpus uses most."""
         objects, detector = self.objects.nonzero()[:, 0], back_end(self.detector)
         logits = detector.logits(regions, self.queries[objects])
-        merit = logits + 0.3 * self.shares[objects].log() - 100 * (logits < detector.found_logit)
+        # "Two children" is no name for one region.
+        counted = torch.tensor([self.terms[term].phrase.partition(" ")[0] in NUMBERS for term in objects.tolist()])
+        merit = logits + 0.3 * self.shares[objects].log() - 100 * ((logits < detector.found_logit) | counted)
         best = merit.argmax(dim=-1, keepdim=True)
         return objects[best[..., 0]], logits.gather(-1, best)[..., 0]
 
