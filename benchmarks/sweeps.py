@@ -33,10 +33,11 @@ SWEEPS: dict[str, dict[str, Any]] = {
         },
     },
     "search": {
-        "settings": {},
+        # The sizes of the `matched` table, whose first row is the default to compare with.
+        "settings": {"captioner.width": 96, "captioner.feed_forward": 192, "training.epochs": 3},
         "space": {
             "training.learning_rate": {"low": 2e-4, "high": 2e-2, "log": True},
-            "captioner.width": [64, 128, 192],
+            "training.label_smoothing": {"low": 0.0, "high": 0.3},
             "captioner.dropout": {"low": 0.0, "high": 0.4},
             "captioner.feature_noise": {"low": 0.0, "high": 2.0},
             "pairing.candidates": {"low": 1, "high": 64, "log": True},

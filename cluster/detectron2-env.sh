@@ -12,3 +12,9 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) ||
   "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
     "${DETECTRON2:-detectron2=0.6=cpu_py312*}" pip
 "$1/bin/python" -m pip install --quiet "$source_folder${2:+[$2]}"
+
+# A wheel that is imported first would load the system's C++ library, which is too old for conda-forge's torch.
+if [ -e "$1/lib/libstdc++.so.6" ]; then
+  echo "import ctypes, sys; ctypes.CDLL(sys.prefix + '/lib/libstdc++.so.6')" \
+    > "$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/conda-libstdcxx.pth"
+fi
