@@ -30,7 +30,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Object coverage": f"{facts['training_coverage']:.1%} of the objects named were shown in training",
         "Vocabulary": f"{len(bundle.vocabulary.words):,} words",
         "Parameters": f"{sum(parameter.numel() for parameter in bundle.captioner.parameters()):,}",
-        "Training": f"{last['epoch']} epochs, {last['step']:,} steps",
+        "Training": f"{last['step']:,} steps, to the end of epoch {last['epoch']}",
     }
     rows |= {"Settings": facts["chosen"]} if "chosen" in facts else {}
     return rows | ({"Held-out loss": f"{last['held_out_loss']:.3f} a word"} if "held_out_loss" in last else {})

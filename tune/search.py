@@ -32,6 +32,12 @@ _TUNE = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS
 class _Search(OptunaSearch):
     """Numbers trials as the study does, and records why one ended, which OptunaSearch does not."""
 
+    def __init__(
+        self, space: Space, sampler: optuna.samplers.BaseSampler, study: Study, advance: Callable[[int], None]
+    ) -> None:
+        super().__init__(space, "objective", "max", sampler=sampler, study_name=study.NAME, storage=study.storage)
+        self._study, self._advance = study, advance
+
     def suggest(self, trial_id: str) -> dict[str, Any]:
         return {"settings": super().suggest(trial_id), "number": self._ot_trials[trial_id].number}
 
@@ -46,6 +52,9 @@ class _Search(OptunaSearch):
             self._ot_study.tell(trial, result["objective"], skip_if_finished=True)
         else:
             self._ot_study.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
+        self._study.save()
+        log.info(f"Trial {trial.number}: {outcome(self._ot_study.trials[trial.number])}.")
+        self._advance(len(self._study.ended()))
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "failure" not in result:
@@ -54,19 +63,9 @@ class _Search(OptunaSearch):
     def save(self, checkpoint_path: str) -> None:
         """The study has everything."""
 
-
-class _Progress(tune.Callback):
-    def __init__(self, study: Study, advance: Callable[[int], None]) -> None:
-        self.study, self.advance = study, advance
-        self.told = {trial.number for trial in study.ended()}
-
-    def on_step_end(self, **_: Any) -> None:
-        for trial in self.study.ended():
-            if trial.number not in self.told:
-                self.told.add(trial.number)
-                self.study.save()
-                log.info(f"Trial {trial.number}: {outcome(trial)}.")
-                self.advance(len(self.told))
+    def __getstate__(self) -> dict[str, Any]:
+        """Ray Tune also pickles its searcher, for a restore that is never asked for. A progress bar would fail that."""
+        return {}
 
 
 def _trainable(config: dict[str, Any], trial: Trial) -> None:
@@ -104,14 +103,12 @@ def search(
         tune.Tuner(
             tune.with_resources(tune.with_parameters(_trainable, trial=trial), tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
-                search_alg=_Search(
-                    space, "objective", "max", sampler=sampler, study_name=study.NAME, storage=study.storage
-                ),
+                search_alg=_Search(space, sampler, study, advance),
                 scheduler=asha if config.early_stopping else None,
                 num_samples=count,
                 max_concurrent_trials=at_once,
                 reuse_actors=True,
                 trial_dirname_creator=lambda started: started.trial_id,
             ),
-            run_config=tune.RunConfig(storage_path=folder, verbose=0, callbacks=[_Progress(study, advance)]),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0),
         ).fit()

@@ -6,6 +6,7 @@ are that proposal's class probabilities.
 
 import hashlib
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ def _require() -> None:
 
 def _read_config(name: str) -> Any:
     """A file, or a name in the model zoo, which also says where its weights are."""
-    from detectron2 import model_zoo
+    with warnings.catch_warnings(action="ignore"):  # Of its own use of pkg_resources.
+        from detectron2 import model_zoo
     from detectron2.config import get_cfg
 
     config = get_cfg()
