@@ -41,7 +41,7 @@ class Detector:
         from uncap.models.detectors import DetectorIdentity
         from uncap.serve.stages import DetectorStage
 
-        self._stage = DetectorStage(DetectorIdentity(**identity), precision, megapixels, _prepare(threads))
+        self._stage = DetectorStage(DetectorIdentity(**identity), precision, megapixels, _prepare(threads), threads)
         self.detect.set_max_batch_size(batch)
 
     # Nobody waits for a batch to fill: it is whatever came in while the last one ran.

@@ -6,6 +6,7 @@ Each image has an outcome of its own, because an exception would fail all of its
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from PIL import Image
@@ -23,12 +24,30 @@ from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
 log = logging.getLogger("ray.serve")
 
 
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # A thread's first use of torch would otherwise undo the next line.
+    torch.set_num_threads(count)
+
+
 class DetectorStage:
-    def __init__(self, identity: DetectorIdentity, precision: str, megapixels: float, device: torch.device) -> None:
+    """On a CPU, a lone image gets all the threads, for latency; several get a thread each, which is more efficient."""
+
+    def __init__(
+        self, identity: DetectorIdentity, precision: str, megapixels: float, device: torch.device, threads: int = 1
+    ) -> None:
         self._detector, self._megapixels = load_detector(identity, precision, device), megapixels
-        self._detector.detect([self._detector.prepare(Image.radial_gradient("L").convert("RGB"))])
+        self._wide = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        self._narrow = ThreadPoolExecutor(threads, initializer=_use_threads, initargs=(1,))
+        self._threads = threads
+        warm = self._detector.prepare(Image.radial_gradient("L").convert("RGB"))
+        self._wide.submit(self._detector.detect, [warm]).result()
 
     def __call__(self, images: Sequence[bytes]) -> list[Detected | Result]:
+        rounds = len(images) // self._threads * self._threads if self._detector.device.type == "cpu" else 0
+        apart = [outcome for [outcome] in self._narrow.map(self._detect, ([image] for image in images[:rounds]))]
+        return apart + self._wide.submit(self._detect, images[rounds:]).result()
+
+    def _detect(self, images: Sequence[bytes]) -> list[Detected | Result]:
         outcomes: dict[int, Detected | Result] = {}
         sizes, prepared = {}, []
         for number, data in enumerate(images):

@@ -30,7 +30,7 @@ CPU = torch.device("cpu")
 class InProcess:
     def __init__(self, tiny, names):
         self.names, self.open, self.failing = names, asyncio.Event(), False
-        self.detector = DetectorStage(tiny.identity, "fp32", 200, CPU)
+        self.detector = DetectorStage(tiny.identity, "fp32", 200, CPU, threads=3)
         self.captioner = CaptionerStage(Location.of(tiny.model), tiny.identity, CPU)
         self.open.set()
 
