@@ -29,7 +29,7 @@ def require_file(file: Location) -> None:
 def read_bytes(file: Location, limits: Limits) -> bytes:
     """The file's content, gunzipped if need be. The limits apply as it streams in."""
     require_file(file)
-    most, longest = limits.most_unpacked(file.info().size), limits.line_megabytes * 2**20
+    longest = limits.line_megabytes * 2**20
     chunks: list[bytes] = []
     size = line = 0
     try:
@@ -40,7 +40,7 @@ def read_bytes(file: Location, limits: Limits) -> bytes:
             while chunk := stream.read(1 << 18):
                 chunks.append(chunk)
                 size += len(chunk)
-                if size > most:
+                if size > limits.most_unpacked(raw.tell()):
                     raise InputError(
                         f"{file} unpacks to over {limits.expansion:g} times its size. "
                         "Unpack it yourself, or raise limits.expansion."
@@ -85,11 +85,15 @@ def read_text(file: Location, limits: Limits) -> str:
     return to_text(read_bytes(file, limits), file)
 
 
-def parse_json(text: str, file: Location, limits: Limits) -> Any:
-    """One JSON document, or the list of the documents of a JSON Lines file."""
+def _depth(text: str) -> int:
     marks = np.frombuffer(_JSON_STRING.sub("", text).encode(), dtype=np.uint8)
     marks = marks[np.isin(marks, list(b"[]{}"))]
-    if np.where(np.isin(marks, list(b"[{")), 1, -1).cumsum().max(initial=0) > limits.json_depth:
+    return int(np.where(np.isin(marks, list(b"[{")), 1, -1).cumsum().max(initial=0))
+
+
+def parse_json(text: str, file: Location, limits: Limits) -> Any:
+    """One JSON document, or the list of the documents of a JSON Lines file."""
+    if any(_depth(part) > limits.json_depth for part in (text[: 1 << 16], text)):
         raise InputError(
             f"{file} nests deeper than {limits.json_depth} levels. Flatten it, or raise limits.json_depth."
         )
