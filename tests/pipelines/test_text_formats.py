@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import unicodedata
 
 import pyarrow
@@ -263,3 +264,13 @@ def test_whatever_a_spreadsheet_writes_reads_back(tmp_path_factory, sentences, d
     file = tmp_path_factory.getbasetemp() / "written.csv"
     file.write_text(table(["image", "caption"], delimiter, rows))
     assert [(record.image[0], record.text) for record in read_records(Location.of(file), Limits()).kept] == rows
+
+
+def test_no_caption_from_noisy_web_text_can_hold_an_address_markup_or_stray_punctuation(shared):
+    """A caption is words of the vocabulary, put together by the spelling."""
+    records = read_records(Location.of(shared / "text" / "Validation_GCC-1.1.0-Validation.tsv"), Limits()).kept
+    corpus = Corpus((record.text for record in records), CorpusConfig())
+    assert len(corpus.vocabulary.words) > 2000
+    written = [corpus.spelling.write(["a", word, "here"]) for word in corpus.vocabulary.words]
+    assert [text for text in written if not re.fullmatch(r"[^\W_]+(?:(?:[ '-]|, |(?<=\d)[.,])[^\W_]+)*\.?", text)] == []
+    assert not {"http", "https", "www", "com", "jpg", "br", "amp"} & set(corpus.vocabulary.words)
