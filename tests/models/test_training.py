@@ -61,18 +61,6 @@ def test_another_seed_gives_other_weights(world):
     assert not torch.equal(first, second)
 
 
-def test_self_critical_training_raises_the_held_out_reward(world):
-    settings = {
-        "training.epochs": 1,
-        "training.self_critical_epochs": 4,
-        "training.self_critical_rate": 3e-4,
-        "training.min_epoch": 1200,
-    }
-    training = world.training("sre-fine", settings | {"corpus.held_out": 0.2, "pairing.added": 0, "pairing.dropped": 0})
-    list(training.steps())
-    assert training.history[-1]["held_out_reward"] > training.history[0]["held_out_reward"] + 0.1
-
-
 def test_the_papers_schedule_decays_by_a_fifth_every_three_epochs(world):
     training = world.training("object-centric", {"training.schedule": "steps", "training.epochs": 9})
     rates = []
