@@ -104,13 +104,14 @@ def test_the_page_by_keyboard_drop_and_paste_with_markup_as_text(server, browser
     page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
     asked = []
     page.on("request", lambda request: asked.append(request.url))
+    # Listening is switched on in the background, and a key that is pressed right after would get there first.
+    page.on("filechooser", lambda _: None)
     page.goto(server.url)
     page.get_by_label("Key").fill(KEY)
     page.keyboard.press("Tab")
     page.get_by_label("Model").select_option("markup")
-    page.get_by_role("button", name="Choose pictures").focus()
     with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Choose pictures").press("Enter")
     chooser.value.set_files([{"name": "<img src=x>.png", "mimeType": "image/png", "buffer": IMAGE}])
     caption = server.caption[:-1] + "<b>!</b>"
     expect(page.get_by_role("status")).to_have_text(f"<img src=x>.png: {caption}", timeout=60_000)
