@@ -113,11 +113,16 @@ class Grounding:
         """Each region's object term and its logit, leaning to the terms that the corpus uses most."""
         objects, detector = self.objects.nonzero()[:, 0], back_end(self.detector)
         logits = detector.logits(regions, self.queries[objects])
-        # "Two children" is no name for one region.
-        counted = torch.tensor([self.terms[term].phrase.partition(" ")[0] in NUMBERS for term in objects.tolist()])
-        merit = logits + 0.3 * self.shares[objects].log() - 100 * ((logits < detector.found_logit) | counted)
+        merit = (
+            logits + 0.3 * self.shares[objects].log() - 100 * ((logits < detector.found_logit) | self._counted[objects])
+        )
         best = merit.argmax(dim=-1, keepdim=True)
         return objects[best[..., 0]], logits.gather(-1, best)[..., 0]
+
+    @cached_property
+    def _counted(self) -> Tensor:
+        """The mask of the terms that start with a number: "two children" is no name for one region."""
+        return torch.tensor([term.phrase.partition(" ")[0] in NUMBERS for term in self.terms])
 
     @cached_property
     def nouns(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import Field
@@ -37,6 +37,9 @@ class Recipe(Config):
     training: TrainingConfig = TrainingConfig()
     decoding: DecodingConfig = DecodingConfig()
     reranking: RerankingConfig = RerankingConfig()
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        return configure(type(self), self.model_dump(), settings)
 
     def build_pairing(self) -> Pairing[Any]:
         return METHODS[self.method].pairing(self.pairing)

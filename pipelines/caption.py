@@ -14,7 +14,7 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
-from uncap.models.config import configure, digest
+from uncap.models.config import digest
 from uncap.models.decoding import DecodingConfig
 from uncap.models.detectors import DetectorIdentity, load_detector
 from uncap.models.detectors.weights import cache_folder
@@ -55,7 +55,7 @@ class Captioning:
         given = restrict(settings, "captioning", ("decoding", "limits", "detector.weights"))
         limits, decoding = ({k: v for k, v in given.items() if k.startswith(part)} for part in ("limits", "decoding"))
         bundle = read_bundle(model)
-        recipe = configure(type(bundle.recipe), bundle.recipe.model_dump(), decoding)
+        recipe = bundle.recipe.with_settings(decoding)
         within, weights = limits_from(limits), given.get("detector.weights")
         return cls(model, bundle, with_block_list(recipe.decoding, block, within), weights, precision, within)
 

@@ -6,7 +6,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from uncap.cluster.storage import Location
-from uncap.models.config import configure, flatten, keys_of, refuse_unknown
+from uncap.models.config import flatten, keys_of, refuse_unknown
 from uncap.models.errors import InputError
 from uncap.models.methods import Recipe
 from uncap.pipelines.settings import parse_yaml
@@ -31,15 +31,11 @@ _SHARED = ("method", "corpus.", "pairing.max_terms", "decoding.blocked")
 _FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
 
 
-def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
-    return configure(type(recipe), recipe.model_dump(), settings)
-
-
 def _distribution(key: str, given: Any, recipe: Recipe) -> BaseDistribution:
     """Every choice, and both ends of a range, must be valid, so that no trial fails for a slip of the pen."""
 
     def valid(value: Any) -> Any:
-        return flatten(with_settings(recipe, {key: value}).model_dump())[key]
+        return flatten(recipe.with_settings({key: value}).model_dump())[key]
 
     if isinstance(given, list) and given:
         return CategoricalDistribution(list(dict.fromkeys(map(valid, given))))

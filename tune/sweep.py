@@ -29,7 +29,7 @@ from uncap.pipelines.store import Store
 from uncap.pipelines.train import train
 from uncap.tune import results
 from uncap.tune.objective import Judge
-from uncap.tune.spaces import Space, default_point, make_space, with_settings
+from uncap.tune.spaces import Space, default_point, make_space
 from uncap.tune.study import Study, outcome
 from uncap.tune.trial import QUARTERS, Trial
 
@@ -135,7 +135,7 @@ class Sweep:
             page = results.page(self.location.name, study, self.space, objective, bool(self.references))
             (self.location / "report.html").write(page)
             (self.location / "trials.csv").write(results.table(study, self.space))
-        recipe = with_settings(self.settings.recipe, best.params)
+        recipe = self.settings.recipe.with_settings(best.params)
         config = yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         (self.location / "best.yaml").write(config.encode())
         used = "Pairs were used to choose it." if self.references else "No pair was used to choose it."

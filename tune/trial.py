@@ -19,7 +19,6 @@ from uncap.pipelines.ground import Grounded
 from uncap.pipelines.runs import Run
 from uncap.pipelines.train import TrainingJob, assemble, inventory_of
 from uncap.tune.objective import Judge
-from uncap.tune.spaces import with_settings
 
 QUARTERS = (1, 2, 4)
 
@@ -41,7 +40,7 @@ class Trial:
 
     def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
-        recipe, run = with_settings(self.recipe, settings), Run(self.folder / str(number))
+        recipe, run = self.recipe.with_settings(settings), Run(self.folder / str(number))
         examples = self.grounded.examples(recipe)
         total = recipe.training.all_epochs * recipe.training.steps_per_epoch(len(examples.training))
         stops = [-(-total * quarter // 4) for quarter in self.quarters]
