@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from rows import Row, RowRunner
+from rows import UNTRAINED, Row, RowRunner
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
@@ -20,14 +20,14 @@ from uncap.models.metrics.intervals import interval
 from uncap.pipelines.progress import progress
 
 _SLOW = ("METEOR", "WMD", "Graph")
-_SHARES = ("Distinct", "Copied", "Coverage", "CHAIRs", "CHAIRi", "Graph_colour_right")
+_SHARES = ("Distinct", "Copied", "Coverage", "Graph_colour_right")
 
 
 def rows_of(
     table: dict[str, Any], sets: dict[str, DataSet], seeds: int | None, preset: str | None
 ) -> dict[str, list[Row]]:
     """A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`. A preset replaces the table's sizes."""
-    slow, found = any(column.startswith(_SLOW) for column in table["columns"]), {}
+    slow, found = tuple(name for name in _SLOW if any(column.startswith(name) for column in table["columns"])), {}
     for name, given in table["rows"].items():
         settings = {"set": table["set"], "seeds": table["seeds"]} | ({} if preset else table.get("sizes", {})) | given
         data, system, pairs = sets[settings.pop("set")], settings.pop("system", "trained"), settings.pop("pairs", 0)
@@ -36,12 +36,12 @@ def rows_of(
             Row(
                 data,
                 settings | {"seed": seed},
-                preset if system == "trained" else None,
+                None if system in UNTRAINED else preset,
                 system,
                 pairs,
-                slow and not seed,
+                tuple(name for name in slow if not seed or name == "Graph"),
             )
-            for seed in range((seeds or count) if system == "trained" else 1)
+            for seed in range(1 if system in UNTRAINED else seeds or count)
         ]
     return found
 
@@ -66,7 +66,8 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
             cells.append("{:+.3f} ({:+.3f} to {:+.3f})".format(lead.mean(), *interval(lead)) if lead.any() else "")
         for column in table["columns"]:
             values = [run["figures"][column] for run in runs if column in run["figures"]]
-            cells.append(format(mean(values), ".0%" if column in _SHARES else ".3f") if values else "")
+            style = ".1%" if column.startswith(("CHAIR", "Unfinished")) else ".0%" if column in _SHARES else ".3f"
+            cells.append(format(mean(values), style) if values else "")
         lines.append(cells)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 

@@ -22,6 +22,10 @@ from uncap.models.metrics.graphs import graph_scores
 from uncap.models.metrics.wmd import word_movers
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
+from uncap.models.scenes import NO_CONCEPT, Scenes
+from uncap.models.text.corpus import Corpus, CorpusConfig
+from uncap.models.text.english import PREPOSITIONS
+from uncap.models.text.terms import find_mentions
 from uncap.models.text.vocabulary import UNKNOWN
 from uncap.models.text.words import join, split
 from uncap.pipelines import evaluate
@@ -33,17 +37,24 @@ from uncap.pipelines.formats.records import read_records
 from uncap.pipelines.ground import Grounded, ground
 from uncap.pipelines.train import assemble, inventory_of
 
+UNTRAINED = ("constant", "retrieval")
+_UNFINISHED = {*PREPOSITIONS, "a", "an", "the", "and", "or", "but", "while", "as"}
+
 
 @dataclass(frozen=True)
 class Row:
-    """system: "trained", or "constant" or "retrieval", which learn nothing. pairs: how many of the set's to add."""
+    """pairs: how many of the set's to add. system: one of UNTRAINED, "trained", or a trained model that is
+
+    "told":      given the references' concepts in place of the detector's;
+    "unguarded": free to end a caption on any word.
+    """
 
     data: DataSet
     settings: dict[str, Any]
     preset: str | None = None
     system: str = "trained"
     pairs: int = 0
-    slow_metrics: bool = False
+    slow_metrics: tuple[str, ...] = ()
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -85,7 +96,9 @@ class Scorer:
         files = (data.file(role) for role in ("instances", "synonyms", "sentences"))
         self.extras = evaluate.Extras.read(read, *files, (), Limits())  # type: ignore[call-arg,arg-type]
 
-    def __call__(self, texts: list[str], meteor: toolkit.Meteor | None = None) -> dict[str, Any]:
+    def __call__(
+        self, texts: list[str], meteor: toolkit.Meteor | None = None, slow: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
         captions = dict(zip(self.images, texts, strict=True))
         ours = toolkit.tokenised({image: [text] for image, text in captions.items()}, self.language)
         scores, later = toolkit.score_tokens(ours, self.tokens, meteor), list(ours)[len(ours) // 2 :]
@@ -93,12 +106,12 @@ class Scorer:
         written = [tuple(split(text)) for text in texts]
         figures = scores.overall | {"second half": float(second), "Distinct": len(set(written)) / len(written)}
         figures["Copied"] = sum(words in (self.extras.corpus or ()) for words in written) / len(written)
+        figures["Unfinished"] = sum(bool(words) and words[-1] in _UNFINISHED for words in written) / len(written)
         if self.extras.chair:
             boxed = {image: held for image, held in self.extras.instances.items() if image in captions}
             figures |= self.extras.chair.score(captions, self.texts, boxed)
-        if meteor:
-            figures |= word_movers(captions, self.texts)
-            figures |= graph_scores(captions, self.texts) if self.language == "en" else {}
+        figures |= word_movers(captions, self.texts) if "WMD" in slow else {}
+        figures |= graph_scores(captions, self.texts) if "Graph" in slow and self.language == "en" else {}
         return {"figures": figures, "each": list(scores.cider.values()), "captions": captions}
 
 
@@ -133,6 +146,23 @@ def retrieved_captions(row: Row, grounded: Grounded, scorer: Scorer) -> list[str
     return captions
 
 
+def told_captions(bundle: Bundle, scorer: Scorer) -> list[str]:
+    """An image's concepts are those that most of its references name, the commoner in the corpus first on a tie."""
+    terms, count, captions = bundle.grounding.terms, bundle.recipe.model_dump()["pairing"]["concepts"], []
+    rows = []
+    for texts in scorer.texts.values():
+        named = find_mentions(Corpus(texts, CorpusConfig(min_words=1, max_words=500)), terms).values
+        votes = torch.bincount(named, minlength=len(terms))
+        rows.append(votes.argsort(descending=True, stable=True)[: min(count, len(named.unique()))].tolist())
+    scenes = Scenes(
+        Regions.stack([image[:1] for image in scorer.images.values()]), Ragged.of(rows).padded(NO_CONCEPT)[0]
+    )
+    for part in torch.arange(len(scenes)).split(64):
+        beams = bundle.search(scenes[part], bundle.recipe.decoding)
+        captions += [bundle.spelling.write(bundle.vocabulary.decode(found[0].tokens)) for found in beams]
+    return captions
+
+
 class RowRunner:
     """A worker. It trains in its own process, with the loop that Ray Train runs."""
 
@@ -164,7 +194,7 @@ class RowRunner:
                 "history": training.history,
                 "seconds": time.monotonic() - start,
             }
-            write_bundle(assemble(kept, grounded, examples, training.captioner.state_dict(), facts), row.model)
+            write_bundle(assemble(kept, grounded, examples, training.learner.state_dict(), facts), row.model)
         bundle = replace(read_bundle(row.model), recipe=row.recipe)
         if row.recipe.reranking.sentences:
             return bundle
@@ -182,10 +212,20 @@ class RowRunner:
                 texts = retrieved_captions(row, self.grounded(row), scorer)
             else:
                 bundle = self.bundle(row)
-                texts = [caption.text for caption in bundle.caption(list(scorer.images.values()))]
+                if row.system == "told":
+                    texts = told_captions(bundle, scorer)
+                else:
+                    bundle = replace(bundle, unfinished=()) if row.system == "unguarded" else bundle
+                    texts = [caption.text for caption in bundle.caption(list(scorer.images.values()))]
                 facts = {"Coverage": bundle.facts["training_coverage"], "seconds": bundle.facts["seconds"]}
-            if row.slow_metrics and scorer.language not in self._meteors:
+                rewards = [epoch["held_out_reward"] for epoch in bundle.facts["history"] if "held_out_reward" in epoch]
+                facts |= (
+                    {"Reward before": rewards[row.recipe.training.epochs - 1], "Reward": rewards[-1]} if rewards else {}
+                )
+            if "METEOR" in row.slow_metrics and scorer.language not in self._meteors:
                 self._meteors[scorer.language] = self._open.enter_context(toolkit.open_meteor(scorer.language))
-            result = scorer(texts, self._meteors[scorer.language] if row.slow_metrics else None)
+            result = scorer(
+                texts, self._meteors[scorer.language] if "METEOR" in row.slow_metrics else None, row.slow_metrics
+            )
             row.result.write(json.dumps(result | {"figures": result["figures"] | facts}).encode())
         return len(rows)

@@ -1,9 +1,11 @@
 # The quality tables. A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`.
-# METEOR, WMD and the Graph scores are slow, and are measured on the first seed only.
+# METEOR and WMD are slow, and are measured on the first seed only.
 shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
   short: &short {captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
+  lstm: &lstm {captioner.width: 96, captioner.feed_forward: 128, training.epochs: 2, training.learning_rate: 0.01}
+  sre-columns: &sre-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph]
 tables:
   headline:
     set: flickr8k
@@ -103,3 +105,68 @@ tables:
       French, English then translated: {<<: *plain, set: english-for-french, decoding.translate: fr}
       Chinese, object mining: {<<: *plain, set: chinese}
       Chinese, pseudo pairs: {method: pseudo-pairs, set: chinese}
+  sre-1-4:
+    set: flickr8k
+    seeds: 1
+    sizes: *lstm
+    against: sre-fine
+    columns: [Bleu_4, METEOR, ROUGE_L, Graph, Graph_object, Graph_attribute, Graph_relation, Graph_colour, Graph_count, Graph_size]
+    rows:
+      sre-coarse: {method: sre-coarse}
+      sre-fine: {method: sre-fine}
+      attribute aggregator alone: &attribute
+        {method: sre-fine, captioner.object_aggregator: false, captioner.relation_aggregator: false}
+      object aggregator alone: &object
+        {method: sre-fine, captioner.attribute_aggregator: false, captioner.relation_aggregator: false}
+      relation aggregator alone: &relation
+        {method: sre-fine, captioner.attribute_aggregator: false, captioner.object_aggregator: false}
+      Graph-Align: {method: graph-align}
+      Graph-Align without its CycleGAN: {method: graph-align, captioner.align: false}
+      Graph-Align + attribute: {<<: *attribute, method: graph-align, captioner.grain: fine}
+      Graph-Align + object: {<<: *object, method: graph-align, captioner.grain: fine}
+      Graph-Align + relation: {<<: *relation, method: graph-align, captioner.grain: fine}
+      Graph-Align + SRE: {method: graph-align, captioner.grain: fine}
+  sre-2:
+    set: flickr8k
+    seeds: 1
+    sizes: {<<: *lstm, method: paired-lstm, training.epochs: 4}
+    columns: *sre-columns
+    rows:
+      ATT-FCN: {captioner.feeding: att-fcn}
+      ATT-FCN + SRE: {captioner.feeding: att-fcn, captioner.grain: fine}
+      LSTM-A2: {captioner.feeding: a2}
+      LSTM-A2 + SRE: {captioner.feeding: a2, captioner.grain: fine}
+      LSTM-A3: {captioner.feeding: a3}
+      LSTM-A3 + SRE: {captioner.feeding: a3, captioner.grain: fine}
+      LSTM-A4: {captioner.feeding: a4}
+      LSTM-A4 + SRE: {captioner.feeding: a4, captioner.grain: fine}
+      LSTM-A5: {captioner.feeding: a5}
+      LSTM-A5 + SRE: {captioner.feeding: a5, captioner.grain: fine}
+  sre-3:
+    set: flickr8k
+    seeds: 1
+    sizes:
+      <<: *lstm
+      method: sre-fine
+      system: told
+      pairing.dropped: 0
+      pairing.added: 0
+      pairing.prepositions: true
+      pairing.concepts: 7
+    against: full model
+    columns: *sre-columns
+    rows:
+      GT-ATT: {captioner.grain: none}
+      GT-SRE: {captioner.views: 0, captioner.attention: false}
+      GT-SRE-Att: {captioner.views: 0}
+      full model: {}
+  self-critical:
+    set: flickr8k
+    seeds: 1
+    sizes: {<<: *lstm, method: sre-fine, system: unguarded, training.epochs: 4, training.max_epoch: 10000}
+    against: cross-entropy
+    columns: [Reward before, Reward, Unfinished]
+    rows:
+      cross-entropy: {}
+      4 samples: {training.self_critical_epochs: 1, seeds: 3}
+      1 sample against the greedy caption: {training.self_critical_epochs: 1, training.self_critical_samples: 1}

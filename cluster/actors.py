@@ -66,9 +66,9 @@ class _Stage:
 
 
 def run_on_actors(
-    make_worker: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job], workers: Workers
+    make_worker: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job], workers: Workers, ordered: bool = False
 ) -> Iterator[Result | Fatal]:
-    """Each job's result as soon as it is done, in any order.
+    """Each job's result as soon as it is done, or in the order of the jobs.
 
     It is one stage that reads, computes and writes: a read stage in front of it would wait for ever for a CPU
     wherever the actors hold them all.
@@ -79,6 +79,7 @@ def run_on_actors(
     attempts = ray.remote(_Attempts).options(num_cpus=0, label_selector=here).remote()
     items = [{"job": pickle.dumps(numbered)} for numbered in enumerate(jobs)]
     dataset = ray.data.from_items(items, override_num_blocks=len(jobs))
+    dataset.context.execution_options.preserve_order = ordered
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     results = dataset.map_batches(

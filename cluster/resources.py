@@ -1,7 +1,7 @@
 """How many workers a stage gets, and what each holds."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
@@ -61,6 +61,10 @@ def inference_workers(nodes: list[Node], jobs: int) -> Workers:
     """Many narrow workers, which use cores better than a few wide ones, as far as the memory goes."""
     by_memory = sum(max(1, int(node.memory // _WORKER_MEMORY)) for node in nodes)
     return _spread(nodes, max(1, min(capacity(nodes), by_memory, jobs)))
+
+
+def cpu_workers(nodes: list[Node], jobs: int) -> Workers:
+    return inference_workers([replace(node, gpus=0) for node in nodes], jobs)
 
 
 def training_workers(nodes: list[Node], wanted: int | None, can_grow: bool) -> Workers:

@@ -14,7 +14,6 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from uncap.cluster.resources import Workers
-from uncap.cluster.storage import Location
 
 _RESTARTS = 3
 
@@ -45,9 +44,7 @@ class _OneMachineConfig(TorchConfig):
         return _OneMachineBackend
 
 
-def run_on_trainers(
-    train: Callable[[torch.device], None], one_machine: bool, workers: Workers, storage: Location, name: str
-) -> None:
+def run_on_trainers(train: Callable[[torch.device], None], one_machine: bool, workers: Workers) -> None:
     """Calls `train` on every worker, and on all of them again if one is lost. It must resume by itself."""
 
     def loop() -> ValueError | None:
@@ -68,9 +65,8 @@ def run_on_trainers(
                 resources_per_worker={"CPU": workers.cpus} | ({"GPU": workers.gpus} if workers.gpus else {}),
             ),
             run_config=ray.train.RunConfig(
-                name=name,
-                storage_path=storage.path,
-                storage_filesystem=storage.file_system,
+                name="uncap",
+                storage_path=folder,
                 failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
             ),
         )

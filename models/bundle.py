@@ -153,7 +153,7 @@ class Bundle:
 
     def warm_up(self) -> None:
         """Builds what the first caption would otherwise wait for."""
-        widths = (self.features, back_end(self.detector.name).cue_width(self.grounding.queries))
+        widths = (self.features, back_end(self.detector.name).cue_width(self.grounding.scorer.queries))
         features, cues = (torch.ones(1, width) for width in widths)
         self.caption([Regions.of(features, torch.zeros(1, 4), torch.ones(1), cues)])
 
@@ -192,7 +192,7 @@ class Bundle:
     def _name(self, shown: Regions) -> list[list[Detection]]:
         grounding = self.grounding
         terms, logits = grounding.name(shown)
-        named = shown.present & (logits >= back_end(grounding.detector).found_logit)
+        named = shown.present & (logits >= grounding.scorer.levels.found_logit)
         columns = (terms, logits.sigmoid(), shown.boxes, named)
         return [
             [

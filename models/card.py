@@ -32,6 +32,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Parameters": f"{sum(parameter.numel() for parameter in bundle.captioner.parameters()):,}",
         "Training": f"{last['step']:,} steps, to the end of epoch {last['epoch']}",
     }
+    rows |= {"Concept extractor": f"trained on the labels of {facts['labels']}"} if facts["labels"] else {}
     rows |= {"Settings": facts["chosen"]} if "chosen" in facts else {}
     return rows | ({"Held-out loss": f"{last['held_out_loss']:.3f} a word"} if "held_out_loss" in last else {})
 

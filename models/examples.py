@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from torch.nn import functional
 from uncap.models.config import digest
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
-from uncap.models.scenes import Scenes
+from uncap.models.regions import Bank
+from uncap.models.scenes import NO_CONCEPT, Scenes
 from uncap.models.text.vocabulary import END, PAD, START
 
 
@@ -64,9 +65,9 @@ class Examples:
         return cls(tokens, pairs, torch.repeat_interleave(uses), (paired & held_out).nonzero()[:, 0])
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Examples:
+    def from_tensors(cls, tensors: dict[str, Tensor], bank: Bank) -> Examples:
         tokens = Ragged.from_tensors(tensors, "tokens")
-        return cls(tokens, Pairs.from_tensors(tensors), tensors["training"], tensors["held_out"])
+        return cls(tokens, Pairs.from_tensors(tensors, bank), tensors["training"], tensors["held_out"])
 
     def tensors(self) -> dict[str, Tensor]:
         split = {"training": self.training, "held_out": self.held_out}
@@ -95,9 +96,12 @@ class Examples:
         idle = rank >= len(sentences)
         share = torch.tensor([0]) if idle else torch.arange(rank, len(sentences), workers)
         words, _ = tokens.take(share).padded(PAD)
-        targets = ended(words)
+        targets, scenes = ended(words), self.pairs.scenes(drawn.take(share))
+        if len(self.pairs.unpaired):
+            images = torch.randint(len(self.pairs.unpaired), sentences.shape, generator=generator)[share]
+            scenes = replace(scenes, unpaired=self.pairs.unpaired.take(images).padded(NO_CONCEPT)[0])
         return Batch(
-            scenes=self.pairs.scenes(drawn.take(share)),
+            scenes=scenes,
             inputs=functional.pad(words, (1, 0), value=START),
             targets=torch.full_like(targets, PAD) if idle else targets,
             total_targets=len(tokens.values) + len(sentences),

@@ -8,15 +8,19 @@ import torch
 from pydantic import Field
 
 from uncap.models.captioners.base import Captioner
+from uncap.models.captioners.fed_lstm import FedLstm, FedLstmConfig
+from uncap.models.captioners.graph_align import GraphAlign, GraphAlignConfig
 from uncap.models.captioners.lstm import AttentionLstm, LstmConfig
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
 from uncap.models.config import Config, configure, refuse_unknown
 from uncap.models.decoding import DecodingConfig
 from uncap.models.errors import InputError
 from uncap.models.examples import Examples
+from uncap.models.extractor import ExtractorConfig
 from uncap.models.pairing.base import Pairing, PairingConfig
-from uncap.models.pairing.baselines import PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
+from uncap.models.pairing.baselines import PairedConcepts, PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
 from uncap.models.pairing.concepts import Concepts, ConceptsConfig
+from uncap.models.pairing.graphs import Graphs
 from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
 from uncap.models.retrieval import RerankingConfig
@@ -32,6 +36,7 @@ class Recipe(Config):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The seed of the first weights, the order of the sentences, the mining and the dropout."""
     corpus: CorpusConfig = CorpusConfig()
+    extractor: ExtractorConfig = ExtractorConfig()
     pairing: PairingConfig
     captioner: Config
     training: TrainingConfig = TrainingConfig()
@@ -51,9 +56,7 @@ class Recipe(Config):
             return METHODS[self.method].captioner(self.captioner, inventory)
 
     def begin_training(self, inventory: Inventory, examples: Examples, device: torch.device) -> Training:
-        captioner = self.build_captioner(inventory)
-        captioner.adapt(examples.pairs.bank)
-        return Training(captioner, examples, self.training, self.seed, device)
+        return Training(self.build_captioner(inventory), examples, self.training, self.seed, device)
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,18 @@ class CoarseRecipe(FineRecipe):
     captioner: LstmConfig = LstmConfig(grain="coarse")
 
 
+class GraphAlignRecipe(Recipe):
+    method: str = "graph-align"
+    pairing: ConceptsConfig = ConceptsConfig()
+    captioner: GraphAlignConfig = GraphAlignConfig(grain="none")
+
+
+class PairedLstmRecipe(Recipe):
+    method: str = "paired-lstm"
+    pairing: SupervisedConfig = SupervisedConfig(max_terms=1000, concepts=20, frequency_weight=0.6)
+    captioner: FedLstmConfig = FedLstmConfig(grain="none")
+
+
 # OC, section 4.
 _OC_PAPER: dict[str, Any] = {
     "corpus": {"min_words": 5, "max_words": 20, "max_vocabulary": 100_000, "split_paragraphs": False},
@@ -127,7 +142,7 @@ _OC_PAPER: dict[str, Any] = {
 }
 
 # SRE, section V-A. It does not say how long self-critical training lasts.
-_SRE_PAPER = {
+_SRE_PAPER: dict[str, Any] = {
     "corpus": {"max_vocabulary": 100_000},
     "pairing": {"concepts": 20, "dropped": 0, "added": 0, "prepositions": True},
     "captioner": {
@@ -146,6 +161,7 @@ _SRE_PAPER = {
         "batch_size": 50,
         "learning_rate": 4e-4,
         "self_critical_rate": 4e-4,
+        "self_critical_samples": 1,
         "schedule": "constant",
         "momentum": 0.8,
         "weight_decay": 0,
@@ -171,6 +187,8 @@ METHODS = {
     "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
     "supervised": Method(SupervisedRecipe, Supervised, Transformer, _oc_paper(regions=36, concepts=0)),
     "pseudo-pairs": Method(PseudoPairsRecipe, PseudoPairs, Transformer, _oc_paper(shown=None)),
+    "graph-align": Method(GraphAlignRecipe, Graphs, GraphAlign, {"paper": _SRE_PAPER}),
+    "paired-lstm": Method(PairedLstmRecipe, PairedConcepts, FedLstm, {"paper": _SRE_PAPER | {"pairing": {}}}),
 }
 DEFAULT_METHOD = "matched"
 

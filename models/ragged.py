@@ -87,3 +87,8 @@ class Ragged:
         lengths = self.lengths()
         present = torch.arange(max([1, *lengths.tolist()])) < lengths[:, None]
         return torch.full(present.shape, fill).masked_scatter(present, self.values), present
+
+
+def even_sample(count: int, most: int) -> Tensor:
+    """At most `most` of the numbers below `count`, evenly spread."""
+    return torch.arange(min(count, most)) * count // min(count, most)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -81,6 +82,14 @@ class Regions:
         """(..., n, 5): the box and its area (OC, section 3)."""
         area = (self.boxes[..., 2:] - self.boxes[..., :2]).prod(dim=-1, keepdim=True)
         return torch.cat([self.boxes, area], dim=-1)
+
+
+class Bank(Protocol):
+    """Regions that can be taken by number: in memory, as `Regions` of leading shape (n,), or in files."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, numbers: Tensor, /) -> Regions: ...
 
 
 def corners(centred: Tensor) -> Tensor:

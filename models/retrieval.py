@@ -35,15 +35,35 @@ class RerankingConfig(Config):
 class TermIndex:
     """Sentences as unit vectors over their terms."""
 
-    def __init__(self, mentions: Ragged, grounding: Grounding) -> None:
-        self._mentions = mentions.keep(grounding.usable[mentions.values])
+    def __init__(self, mentions: Ragged, usable: Tensor) -> None:
+        """`usable` is the mask of the terms that count."""
+        self._mentions, self._usable = mentions.keep(usable[mentions.values]), usable
         self._weights = self._mentions.lengths()[self._mentions.owners()] ** -0.5
         self.scorable = self._mentions.lengths() > 0
 
+    def __len__(self) -> int:
+        return len(self._mentions)
+
+    def take(self, sentences: Tensor) -> TermIndex:
+        return TermIndex(self._mentions.take(sentences), self._usable)
+
+    def means(self, groups: Tensor) -> Tensor:
+        """Each sentence's group -> (groups, terms), the mean sentence of each."""
+        sizes = torch.bincount(groups)
+        places = (groups[self._mentions.owners()], self._mentions.values)
+        return torch.zeros(len(sizes), len(self._usable)).index_put_(places, self._weights, True) / sizes[:, None]
+
     def fit(self, evidence: Tensor) -> Tensor:
         """(images, terms) evidence -> (sentences, images)."""
-        terms, starts = self._mentions.values, self._mentions.offsets[:-1]
-        table = evidence.T.contiguous()
+        return self._sum(self._mentions.values, evidence.T.contiguous())
+
+    def fit_some(self, table: Tensor, images: Tensor) -> Tensor:
+        """The same for some of the images of a (terms, images) table."""
+        terms, places = self._mentions.values.unique(return_inverse=True)
+        return self._sum(places, table[terms[:, None], images])
+
+    def _sum(self, terms: Tensor, table: Tensor) -> Tensor:
+        starts = self._mentions.offsets[:-1]
         return functional.embedding_bag(terms, table, starts, mode="sum", per_sample_weights=self._weights)
 
 
@@ -62,10 +82,10 @@ class Consensus:
     @classmethod
     def of(cls, tokens: Ragged, mentions: Ragged, grounding: Grounding, evidence: Tensor, limit: int) -> Consensus:
         """Keeps an even sample of the sentences that name a term. `evidence` is that of some training images."""
-        scorable = TermIndex(mentions, grounding).scorable.nonzero()[:, 0]
+        scorable = TermIndex(mentions, grounding.usable).scorable.nonzero()[:, 0]
         kept = scorable[torch.randperm(len(scorable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
         best = max(1, round(_HUB_SHARE * len(evidence)))
-        fits = (TermIndex(mentions.take(part), grounding).fit(evidence) for part in kept.split(4096))
+        fits = (TermIndex(mentions.take(part), grounding.usable).fit(evidence) for part in kept.split(4096))
         hubness = torch.cat([fit.topk(best, dim=1).values.mean(dim=1) for fit in fits])
         return cls(tokens.take(kept), mentions.take(kept), hubness, grounding)
 
@@ -82,7 +102,7 @@ class Consensus:
 
     @cached_property
     def _index(self) -> TermIndex:
-        return TermIndex(self.mentions, self.grounding)
+        return TermIndex(self.mentions, self.grounding.usable)
 
     @cached_property
     def _cider(self) -> Cider:

@@ -26,10 +26,12 @@ class Scenes:
 
     regions:  (batch, n).
     concepts: (batch, m) numbers of terms, the surest first, padded with NO_CONCEPT.
+    unpaired: in training, for a method that aligns the two sides, the concepts of as many unrelated images.
     """
 
     regions: Regions
     concepts: Tensor
+    unpaired: Tensor | None = None
 
     @classmethod
     def of(cls, regions: Regions) -> Scenes:
@@ -39,10 +41,13 @@ class Scenes:
         return len(self.concepts)
 
     def __getitem__(self, index: slice | Tensor) -> Scenes:
-        return Scenes(self.regions[index], self.concepts[index])
+        return Scenes(
+            self.regions[index], self.concepts[index], None if self.unpaired is None else self.unpaired[index]
+        )
 
     def to(self, device: torch.device) -> Scenes:
-        return Scenes(self.regions.to(torch.float32, device), self.concepts.to(device))
+        unpaired = None if self.unpaired is None else self.unpaired.to(device)
+        return Scenes(self.regions.to(torch.float32, device), self.concepts.to(device), unpaired)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from uncap.models.captioners.base import Captioner
 from uncap.models.config import Config
 from uncap.models.errors import InputError
 from uncap.models.examples import Batch, Examples, generator_of, seed_of
-from uncap.models.loss import cross_entropy
+from uncap.models.learner import Learner
 from uncap.models.self_critical import SelfCritic
 from uncap.models.text.vocabulary import PAD
 
@@ -46,6 +46,8 @@ class TrainingConfig(Config):
     """Further epochs of self-critical training with a CIDEr reward."""
     self_critical_rate: float = Field(default=1e-4, gt=0)
     """The learning rate of those."""
+    self_critical_samples: int = Field(default=4, ge=1)
+    """Captions sampled for each sentence. One must beat the greedy caption, as in SRE; several, each other's mean."""
     checkpoint_steps: int = Field(default=500, ge=1)
     """A checkpoint is written after every epoch, and after this many steps."""
 
@@ -60,30 +62,36 @@ class TrainingConfig(Config):
         return math.ceil(self.epoch_size(sentences) / self.batch_size)
 
 
+def _parallel(learner: Learner) -> nn.Module:
+    """Every worker has the same buffers, and the gradients are reduced where they lie."""
+    return DistributedDataParallel(learner, broadcast_buffers=False, gradient_as_bucket_view=True)
+
+
 class Training:
     """All randomness follows from the seed and the step, so a restored run goes on exactly as it would have."""
 
     def __init__(
         self,
-        captioner: Captioner,
+        learner: Learner,
         examples: Examples,
         config: TrainingConfig,
         seed: int,
         device: torch.device,
     ) -> None:
         self.examples, self.config, self.seed, self.device = examples, config, seed, device
-        self.captioner = captioner.to(device)
+        learner.adapt(examples.pairs.bank)
+        self.learner = learner.to(device)
         self.rank, self.workers = 0, 1
         if distributed.is_available() and distributed.is_initialized():
             self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
-        self._network: nn.Module = captioner if self.workers == 1 else DistributedDataParallel(captioner)
+        self._network: nn.Module = learner if self.workers == 1 else _parallel(learner)
         self._optimiser = torch.optim.AdamW(
             [
                 {
-                    "params": [p for p in captioner.parameters() if p.ndim > 1],
+                    "params": [p for p in learner.parameters() if p.ndim > 1],
                     "weight_decay": config.weight_decay,
                 },
-                {"params": [p for p in captioner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+                {"params": [p for p in learner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
             ],
             betas=(config.momentum, 0.999),
             fused=True,
@@ -123,20 +131,24 @@ class Training:
             loss = self._loss(self._network, batch, self.config.label_smoothing)
             sums, whole = [loss.detach(), (batch.targets != PAD).sum()], batch.total_targets
         else:
-            loss, reward = self._critic.loss(self.captioner, self._network, batch)
+            loss, reward = self._critic.loss(self._network, batch, self.config.self_critical_samples)
             sums, whole = [reward, (batch.targets[:, 0] != PAD).sum()], len(sentences)
+        loss = loss / whole
+        if (side := self.learner.side_loss(batch.scenes)) is not None:
+            loss = loss + (side * (batch.targets[:, 0] != PAD)).sum() / len(sentences)
         # The all-reduce averages over workers, whose shares differ in size.
-        (loss * self.workers / whole).backward()
+        (loss * self.workers).backward()
         return torch.stack(sums)
 
     @cached_property
     def _critic(self) -> SelfCritic:
-        return SelfCritic(self.examples.tokens.take(self.examples.training))
+        assert isinstance(self.learner, Captioner)
+        return SelfCritic(self.learner, self.examples.tokens.take(self.examples.training))
 
     def _learn(self, sentences: Tensor) -> None:
         self._epoch_sums += self._summed(self.backward(sentences))
         if self.config.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.captioner.parameters(), self.config.max_gradient_norm)
+            nn.utils.clip_grad_norm_(self.learner.parameters(), self.config.max_gradient_norm)
         for group in self._optimiser.param_groups:
             group["lr"] = self.learning_rate()
         self._optimiser.step()
@@ -152,10 +164,8 @@ class Training:
         return self.config.learning_rate * warmth * (1 + math.cos(math.pi * self.step / self._plain_steps)) / 2
 
     def _loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
-        wanted = batch.targets != PAD
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed):
-            logits = network(batch.scenes, batch.inputs, wanted)
-        return cross_entropy(logits.float(), batch.targets[wanted], smoothing)
+            return self.learner.loss(network, batch, smoothing)
 
     def _summed(self, values: Tensor) -> Tensor:
         if self.workers > 1:
@@ -167,14 +177,14 @@ class Training:
         """Cross-entropy per word, on the same inputs every time; and the greedy reward, if it is to be trained on."""
         if not len(self.examples.held_out):
             return {}
-        self.captioner.eval()
+        self.learner.eval()
         sums = torch.zeros(3, device=self.device)
         generator, rewarded = generator_of("held out"), self.config.self_critical_epochs > 0
         for sentences in self.examples.held_out.split(self.config.batch_size):
             batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
-            sums[:2] += torch.stack([self._loss(self.captioner, batch, 0.0), (batch.targets != PAD).sum()])
+            sums[:2] += torch.stack([self._loss(self.learner, batch, 0.0), (batch.targets != PAD).sum()])
             if rewarded:
-                sums[2] += self._critic.rewards(self.captioner, batch)[1][:, 0].sum()
+                sums[2] += self._critic.rewards(batch, 0)[1].sum()
         loss, targets, reward = self._summed(sums).tolist()
         rewards = {"held_out_reward": reward / len(self.examples.held_out)} if rewarded else {}
         return {"held_out_loss": loss / targets} | rewards
@@ -188,7 +198,7 @@ class Training:
         self.history.append({"epoch": epoch, "step": self.step, measure: total / count} | self.held_out())
 
     def checkpoint(self) -> bytes:
-        tensors = {f"captioner.{name}": value for name, value in self.captioner.state_dict().items()}
+        tensors = {f"learner.{name}": value for name, value in self.learner.state_dict().items()}
         for index, state in self._optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
         notes = bytearray(json.dumps({"step": self.step, "history": self.history}).encode())
@@ -196,7 +206,7 @@ class Training:
 
     def restore(self, checkpoint: bytes) -> None:
         tensors = load(checkpoint)
-        self.captioner.load_state_dict(_section(tensors, "captioner."))
+        self.learner.load_state_dict(_section(tensors, "learner."))
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in _section(tensors, "optimiser.").items():
             index, name = key.split(".")
@@ -208,9 +218,9 @@ class Training:
 
 
 def read_checkpoint(checkpoint: bytes) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
-    """The captioner's weights, and the losses of each epoch."""
+    """The weights, and the losses of each epoch."""
     tensors = load(checkpoint)
-    return _section(tensors, "captioner."), json.loads(tensors["notes"].numpy().tobytes())["history"]
+    return _section(tensors, "learner."), json.loads(tensors["notes"].numpy().tobytes())["history"]
 
 
 def _section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

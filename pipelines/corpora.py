@@ -19,6 +19,7 @@ from uncap.models.text.foreign import Dictionary, foreign_terms
 from uncap.models.text.terms import Term, TermKinds, english_terms
 from uncap.pipelines.formats.dictionaries import read_dictionary
 from uncap.pipelines.formats.ids import listed_among, match
+from uncap.pipelines.formats.labels import Labels, read_image_labels
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import Record, Records, read_records, require_images
 from uncap.pipelines.formats.relationships import Relationships, read_relationships
@@ -39,6 +40,7 @@ class TextFiles:
     terms: Location | None = None
     dictionary: Location | None = None
     relationships: Location | None = None
+    labels: Location | None = None
     exclude: Location | None = None
     column: str | None = None
     split: str | None = None
@@ -57,12 +59,14 @@ class Text:
     excluded: Callable[[str], bool]
     names: dict[str, tuple[str, ...]]
     relationships: Relationships | None = None
+    labels: Labels | None = None
 
     def inputs(self) -> dict[str, Any]:
         return {
             "sentences": {"source": self.source.uri, "count": len(self.corpus), "hash": self.corpus.digest},
             "terms": {"count": len(self.terms), "hash": digest([term.model_dump() for term in self.terms])},
             "relationships": {"hash": digest(self.relationships and self.relationships.boxes)},
+            "labels": {"hash": digest(self.labels and self.labels.images)},
         }
 
     def training_images(self, ids: Sequence[str]) -> list[str]:
@@ -138,6 +142,7 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     listed = read_terms(files.terms, limits) if files.terms else None
     dictionary = read_dictionary(files.dictionary, limits) if files.dictionary else {}
     related = read_relationships(files.relationships, limits) if files.relationships else None
+    labels = read_image_labels(files.labels, limits) if files.labels else None
     excluded, all_records = _excluded(files.exclude, limits), Records()
 
     def read(file: Location | None) -> list[Record]:
@@ -171,4 +176,5 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
             "--terms: on each line a word of the corpus, a tab, and its English."
         )
     described = frozenset(record.image[0] for record in loose if record.image)
-    return Text(file, corpus, terms, described, excluded, {record.key: record.image for record in paired}, related)
+    names = {record.key: record.image for record in paired}
+    return Text(file, corpus, terms, described, excluded, names, related, labels)

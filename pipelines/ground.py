@@ -2,34 +2,40 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import torch
+from safetensors.torch import load, save
 from torch import Tensor
 
+from uncap.cluster.connection import Cluster
+from uncap.cluster.storage import Location
 from uncap.models.config import Config, digest
 from uncap.models.detectors import back_end, load_detector
+from uncap.models.detectors.classes import class_queries
 from uncap.models.detectors.weights import remembered
 from uncap.models.errors import InputError
 from uncap.models.examples import Examples
-from uncap.models.grounding import Grounding, Sighting
+from uncap.models.grounding import Grounding
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import Material
-from uncap.models.ragged import Ragged
+from uncap.models.ragged import Ragged, even_sample
 from uncap.models.retrieval import Consensus
+from uncap.models.scoring import Scorer, Sighting
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.pipelines.corpora import Text
+from uncap.pipelines.extractor import Extractor
 from uncap.pipelines.formats.ids import match
 from uncap.pipelines.formats.relationships import Relationships
 from uncap.pipelines.progress import count, progress
 from uncap.pipelines.runs import versions
 from uncap.pipelines.store import Store
+from uncap.pipelines.survey import StoreSurvey
 
 log = logging.getLogger(__name__)
 
 _CALIBRATION_IMAGES = 10_000
-_KEPT_IN_MEMORY = 4000
+_EVIDENCE_IMAGES = 4096
 _LISTED = 40
 
 
@@ -60,14 +66,25 @@ class Coverage(Config):
 
 @dataclass(frozen=True)
 class Grounded:
-    """A corpus against some images of a store. mentions: sentence -> its terms."""
+    """A corpus against some images of a store. mentions: sentence -> its terms.
 
-    store: Store
-    ids: Sequence[str]
+    evidence: (images, terms), of an even sample of the images.
+    """
+
+    survey: StoreSurvey
+    evidence: Tensor
     text: Text
     grounding: Grounding
     mentions: Ragged
     coverage: Coverage
+
+    @property
+    def store(self) -> Store:
+        return self.survey.store
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.survey.ids
 
     def require_overlap(self) -> None:
         coverage = self.coverage
@@ -78,34 +95,21 @@ class Grounded:
             )
         log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
 
-    def _scan(self) -> Iterable[Sighting]:
-        """A pairing goes through the store several times, so a small one is scored once and kept."""
-        return (
-            self._kept if len(self.ids) <= _KEPT_IN_MEMORY else map(self.grounding.sight, self.store.batches(self.ids))
-        )
-
-    @cached_property
-    def _kept(self) -> list[Sighting]:
-        return list(map(self.grounding.sight, self.store.batches(self.ids)))
-
-    @cached_property
-    def evidence(self) -> Tensor:
-        """(images, terms), of an even sample of the images."""
-        step = len(self.ids) // _KEPT_IN_MEMORY + 1
-        sample = self._scan() if step == 1 else map(self.grounding.sight, self.store.batches(self.ids[::step]))
-        return torch.cat([self.grounding.evidence(seen.logits) for seen in sample])
-
     def consensus(self, tokens: Ragged, mentions: Ragged, limit: int) -> Consensus:
         return Consensus.of(tokens, mentions, self.grounding, self.evidence, limit)
 
-    def examples(self, recipe: Recipe) -> Examples:
+    def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
+        """Their bank goes into that folder, or else stays in memory."""
         corpus, partners = self.text.corpus, self.text.partners(self.ids)
         if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
             log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
         related = (
             place_relationships(self.text.relationships, self.store, self.ids) if self.text.relationships else None
         )
-        material = Material(self.mentions, partners, self.grounding, self._scan, lambda: corpus.graphs, related)
+        survey = replace(self.survey, cluster=cluster, folder=bank)
+        material = Material(
+            self.mentions, partners, self.grounding, survey, self.evidence, lambda: corpus.graphs, related
+        )
         mixed = not all(corpus.images)
         repeats = torch.where(partners >= 0, recipe.corpus.pair_repeats if mixed else 1, 1)
         examples = Examples.of(corpus.tokens(), recipe.build_pairing().pair(material), corpus.held_out(), repeats)
@@ -120,8 +124,9 @@ def place_relationships(given: Relationships, store: Store, ids: Sequence[str]) 
     if not matched:
         raise InputError(f"{given.file} is about none of the training images. Check that its ids are theirs.")
     log.info(f"{given.file} gives the relationships of {len(matched):,} of {count(len(ids), 'image')}.")
-    rows = enumerate(store.rows(ids))
-    return {place: given.fractions(matched[r.id], r.width, r.height) for place, r in rows if r.id in matched}
+    places = [place for place, name in enumerate(ids) if name in matched]
+    rows = zip(places, store.rows([ids[place] for place in places]), strict=True)
+    return {place: given.fractions(matched[row.id], row.width, row.height) for place, row in rows}
 
 
 def _embed(store: Store, phrases: Sequence[str]) -> Tensor:
@@ -145,16 +150,48 @@ def _queries(store: Store, terms: Sequence[Term]) -> Tensor:
     return back_end(store.detector.name).blend(summed)
 
 
-def ground(store: Store, ids: Sequence[str], text: Text, kinds: TermKinds) -> Grounded:
-    sample = ids[:: len(ids) // _CALIBRATION_IMAGES + 1]
+def _scorer(store: Store, terms: Sequence[Term], extractor: Extractor | None) -> Scorer:
+    if extractor is None:
+        return Scorer(store.detector.name, _queries(store, terms))
+    named = [class_queries(term.phrase.split(SENSES), extractor.labels).amax(dim=0) for term in terms]
+    return Scorer(store.detector.name, torch.stack(named), extractor.weights)
+
+
+def _logits(part: Iterable[Sighting]) -> Tensor:
+    return torch.cat([seen.logits[seen.regions.present.any(dim=1)] for seen in part])
+
+
+def _calibrate(survey: StoreSurvey, terms: Sequence[Term], shares: Tensor) -> tuple[Grounding, Tensor]:
+    best = torch.cat(list(survey.map(_logits, even_sample(len(survey), _CALIBRATION_IMAGES))))
+    grounding = Grounding.calibrate(survey.scorer, terms, shares, best)
+    return grounding, grounding.evidence(best[even_sample(len(best), _EVIDENCE_IMAGES)])
+
+
+def ground(
+    store: Store,
+    ids: Sequence[str],
+    text: Text,
+    kinds: TermKinds,
+    cluster: Cluster | None = None,
+    extractor: Extractor | None = None,
+    kept: Location | None = None,
+) -> Grounded:
+    """`kept` is a file that holds the calibration of these very inputs, once there is one."""
+    sample = [ids[place] for place in even_sample(len(ids), _CALIBRATION_IMAGES).tolist()] if ids else []
     if not any(len(row.regions) for row in store.rows(sample)):
         raise InputError(f"{store.location} has no image with anything in it to train on. Extract some into it.")
-    log.info(f"Looking for {count(len(text.terms), 'term')} in {count(len(ids), 'image')}.")
     mentions = find_mentions(text.corpus, text.terms, nested=kinds == "phrases")
     sentences = torch.bincount(mentions.values, minlength=len(text.terms))
-    queries = _queries(store, text.terms)
-    shares = sentences / len(text.corpus)
-    grounding = Grounding.calibrate(store.detector.name, text.terms, queries, shares, store.batches(sample))
+    if kept and kept.exists():
+        tensors = load(kept.read())
+        grounding, evidence = Grounding.from_tensors(store.detector.name, text.terms, tensors), tensors["evidence"]
+        survey = StoreSurvey(store, ids, grounding.scorer)
+    else:
+        log.info(f"Looking for {count(len(text.terms), 'term')} in {count(len(ids), 'image')}.")
+        survey = StoreSurvey(store, ids, _scorer(store, text.terms, extractor))
+        grounding, evidence = _calibrate(replace(survey, cluster=cluster), text.terms, sentences / len(text.corpus))
+        if kept:
+            kept.write(save(grounding.tensors() | {"evidence": evidence}))
 
     objects, found = grounding.nouns, grounding.objects
     frequent = [index for index in sentences.argsort(descending=True, stable=True).tolist() if objects[index]]
@@ -169,4 +206,4 @@ def ground(store: Store, ids: Sequence[str], text: Text, kinds: TermKinds) -> Gr
         found=[row for row in rows if row[2]][:_LISTED],
         missing=[row[:2] for row in rows if not row[2]][:_LISTED],
     )
-    return Grounded(store, ids, text, grounding, mentions, coverage)
+    return Grounded(survey, evidence, text, grounding, mentions, coverage)

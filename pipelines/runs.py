@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import tempfile
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -52,6 +53,10 @@ class Run:
     def checkpoints(self) -> Location:
         return self.location / "checkpoints"
 
+    def _working(self) -> list[str]:
+        """Each run's working files lie under its key."""
+        return list(self.checkpoints.children()) if self.checkpoints.is_folder() else []
+
     def config(self) -> dict[str, Any] | None:
         file = self.location / CONFIG
         if not file.exists():
@@ -67,7 +72,10 @@ class Run:
         """Refuses a folder that holds something else, or an older run that differs in these inputs or settings."""
         older = self.config() if self.location.is_folder() else None
         if older is None:
-            ours = {"store"} | ({store.name} if store.parent == self.location else set())
+            ours = {"store", "checkpoints"} | ({store.name} if store.parent == self.location else set())
+            # Before a run is known to be possible, its working files are all that is there.
+            keys = all(re.fullmatch("[0-9a-f]{16}", name) for name in self._working())
+            ours -= set() if keys else {"checkpoints"}
             if self.location.exists() and (not self.location.is_folder() or self.location.children().keys() - ours):
                 raise InputError(f"{self.location} is there already, and is not a run. Name a new or empty folder.")
             return
@@ -87,8 +95,11 @@ class Run:
         older, key = self.config(), run_key(recipe, inputs)
         if older and older["key"] == key:
             return
-        for stale in (METRICS, REPORT, "tensorboard", "checkpoints"):
+        for stale in (METRICS, REPORT, "tensorboard"):
             (self.location / stale).delete()
+        for name in self._working():
+            if name != key:
+                (self.checkpoints / name).delete()
         document = FORMAT.header | {
             "key": key,
             "settings": recipe.model_dump(mode="json"),

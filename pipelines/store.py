@@ -151,6 +151,12 @@ class Store:
     def ids(self) -> list[str]:
         return sorted(self.entries)
 
+    def part(self, ids: Sequence[str]) -> Store:
+        """A store that knows these images alone, to send to a worker."""
+        part = Store(self.location, self.detector, [], [])
+        part.entries = {name: self.entries[name] for name in ids}
+        return part
+
     def digest(self, ids: Sequence[str]) -> str:
         """The same for the same images and detector, however they were sharded."""
         identity = self.detector.model_dump(exclude={"weights", "revision"})
@@ -158,7 +164,7 @@ class Store:
 
     def rows(self, ids: Sequence[str] | None = None) -> Iterator[Row]:
         """These images, or all in the order of their ids. Only a few shards are in memory at a time."""
-        shard = lru_cache(maxsize=16)(lambda name: {row.id: row for row in read_shard(self.location, name)})
+        shard = lru_cache(maxsize=8)(lambda name: {row.id: row for row in read_shard(self.location, name)})
         for name in self.ids if ids is None else ids:
             yield shard(self.entries[name].shard)[name]
 

@@ -108,7 +108,7 @@ class World:
         for _ in training.steps():
             pass
         facts = {"run": "test", "last_epoch": training.history[-1]}
-        return assemble(recipe, grounded, training.examples, training.captioner.state_dict(), facts)
+        return assemble(recipe, grounded, training.examples, training.learner.state_dict(), facts)
 
     def named(self, bundle, part):
         """The share of the unseen images whose caption has the right colour (0), animal, thing or place (3)."""

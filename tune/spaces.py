@@ -27,7 +27,7 @@ DEFAULT_SPACE: dict[str, Any] = {
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
 }
 # Trials share one corpus and one grounding.
-_SHARED = ("method", "corpus.", "pairing.max_terms", "decoding.blocked")
+_SHARED = ("method", "corpus.", "extractor.", "pairing.max_terms", "decoding.blocked")
 _FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
 
 

@@ -26,7 +26,7 @@ from uncap.pipelines.progress import count, progress
 from uncap.pipelines.runs import Run
 from uncap.pipelines.settings import Settings, parse_yaml
 from uncap.pipelines.store import Store
-from uncap.pipelines.train import train
+from uncap.pipelines.train import check_ids, train, train_extractor
 from uncap.tune import results
 from uncap.tune.objective import Judge
 from uncap.tune.spaces import Space, default_point, make_space
@@ -81,6 +81,7 @@ class Sweep:
         ids = [name for name in store.ids if not text.excluded(name)]
         if len(ids) < 20 or len(text.corpus) < 100:
             raise InputError("a sweep needs at least 20 images and 100 sentences, to hold some out. Use uncap train.")
+        check_ids(text, ids)
         sweep = cls(location, store, ids, text, settings, searched, judged)
         sweep._check_place()
         return sweep
@@ -106,19 +107,25 @@ class Sweep:
         elif self.location.exists() and (not self.location.is_folder() or self.location.children()):
             raise InputError(f"{self.location} is there already, and is not a sweep. Name a new or empty folder.")
 
-    def _hold_out(self) -> tuple[Grounded, Judge]:
+    def _ground(self, ids: Sequence[str], text: Text, cluster: Cluster, workers: int | None) -> Grounded:
+        recipe, folder = self.settings.recipe, self.location / "trials" / "extractor"
+        extractor = train_extractor(self.store, ids, text, recipe, folder, cluster, workers)
+        return ground(self.store, ids, text, recipe.build_pairing().term_kinds, cluster, extractor)
+
+    def _hold_out(self, cluster: Cluster, workers: int | None) -> tuple[Grounded, Judge]:
         """What the trials train on, and their judge. It depends on no seed, so all sweeps on these inputs compare."""
         store, corpus, kinds = self.store, self.text.corpus, self.settings.recipe.build_pairing().term_kinds
         if self.references:
             images = [row.regions for row in store.rows(list(self.references))]
-            return ground(store, self.ids, self.text, kinds), Judge.with_references(images, [*self.references.values()])
+            judge = Judge.with_references(images, [*self.references.values()])
+            return self._ground(self.ids, self.text, cluster, workers), judge
         share = self.settings.sweep.held_out
         judged = sorted(sorted(self.ids, key=digest)[: max(2, min(_MOST_IMAGES, round(share * len(self.ids))))])
         # By the words, so that all copies of a sentence fall on one side.
         limit = min(share, _MOST_SENTENCES / len(corpus)) * 2**32
         held = [zlib.crc32(" ".join(words).encode(), 1) < limit for words in corpus.words]
         kept, unseen = (corpus.take([n for n, side in enumerate(held) if side == out]) for out in (False, True))
-        grounded = ground(store, sorted(set(self.ids) - set(judged)), replace(self.text, corpus=kept), kinds)
+        grounded = self._ground(sorted(set(self.ids) - set(judged)), replace(self.text, corpus=kept), cluster, workers)
         images = [row.regions for row in store.rows(judged)]
         return grounded, Judge.pair_free(images, unseen, grounded, kinds == "phrases")
 
@@ -165,7 +172,7 @@ class Sweep:
         if not at_once and cluster.own:
             raise InputError(f"no trial fits on this machine with sweep.cpus={config.cpus}. Ask for fewer.")
 
-        grounded, judge = self._hold_out()
+        grounded, judge = self._hold_out(cluster, workers)
         grounded.require_overlap()
         if config.from_default and not study.optuna.trials:
             study.optuna.enqueue_trial(default_point(self.space, recipe))

@@ -16,8 +16,10 @@ from uncap.models.methods import Recipe
 from uncap.models.training import read_checkpoint
 from uncap.pipelines.bundles import write_bundle
 from uncap.pipelines.ground import Grounded
+from uncap.pipelines.jobs import TrainingJob
 from uncap.pipelines.runs import Run
-from uncap.pipelines.train import TrainingJob, assemble, inventory_of
+from uncap.pipelines.survey import FEW
+from uncap.pipelines.train import assemble, inventory_of
 from uncap.tune.objective import Judge
 
 QUARTERS = (1, 2, 4)
@@ -41,35 +43,50 @@ class Trial:
     def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = self.recipe.with_settings(settings), Run(self.folder / str(number))
-        examples = self.grounded.examples(recipe)
+        job = TrainingJob(run.checkpoints, partial(recipe.begin_training, inventory_of(self.grounded)), recipe.training)
+        try:
+            filed = self.workers or len(self.grounded.ids) > FEW
+            examples = (
+                job.examples(partial(self.grounded.examples, recipe)) if filed else self.grounded.examples(recipe)
+            )
+            self._train(number, recipe, job, examples, report)
+        finally:
+            run.checkpoints.delete()
+
+    def _train(
+        self,
+        number: int,
+        recipe: Recipe,
+        job: TrainingJob,
+        examples: Examples,
+        report: Callable[[dict[str, Any]], None],
+    ) -> None:
         total = recipe.training.all_epochs * recipe.training.steps_per_epoch(len(examples.training))
         stops = [-(-total * quarter // 4) for quarter in self.quarters]
-        stretches = partial(self._on_trainers, self.workers, run) if self.workers else self._here
-        for quarter, (weights, history) in zip(self.quarters, stretches(recipe, examples, stops), strict=False):
+        stretches = partial(self._on_trainers, self.workers) if self.workers else self._here
+        for quarter, (weights, history) in zip(self.quarters, stretches(job, examples, stops), strict=False):
             facts = {"run": f"trial {number}", "last_epoch": history[-1] if history else {}}
             bundle = assemble(recipe, self.grounded, examples, weights, facts)
             bundle.captioner.to(best_device())
             score = self.judge([caption.text for caption in bundle.caption(self.judge.images)])
             if quarter == QUARTERS[-1]:
-                write_bundle(bundle, run.model)
+                write_bundle(bundle, Run(self.folder / str(number)).model)
             report({"objective": score, "quarter": quarter})
 
-    def _here(self, recipe: Recipe, examples: Examples, stops: list[int]) -> Iterator[_State]:
-        training = recipe.begin_training(inventory_of(self.grounded), examples, best_device())
+    def _here(self, job: TrainingJob, examples: Examples, stops: list[int]) -> Iterator[_State]:
+        training = job.begin(examples, best_device())
         for stop in stops:
             for _ in training.steps(stop):
                 pass
-            yield training.captioner.state_dict(), training.history
+            yield training.learner.state_dict(), training.history
 
     def _on_trainers(
-        self, workers: Workers, run: Run, recipe: Recipe, examples: Examples, stops: list[int]
+        self, workers: Workers, job: TrainingJob, examples: Examples, stops: list[int]
     ) -> Iterator[_State]:
         """A trainer for each stretch: one that is stopped from outside never gives its CPUs back."""
         from uncap.cluster.trainers import run_on_trainers
 
         torch.set_num_threads(1)
-        job = TrainingJob(run, "trial", recipe, inventory_of(self.grounded))
-        job.write_examples(examples)
         for stop in stops:
-            run_on_trainers(partial(job, until=stop), self.one_machine, workers, run.checkpoints, f"ray-{stop}")
+            run_on_trainers(partial(job, until=stop), self.one_machine, workers)
             yield read_checkpoint(job.checkpoint.read())

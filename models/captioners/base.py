@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from uncap.models.regions import Regions
+from uncap.models.examples import Batch
+from uncap.models.learner import Learner
+from uncap.models.loss import cross_entropy
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 from uncap.models.text.vocabulary import PAD
 
@@ -22,29 +24,19 @@ class Decoding(ABC):
         """Goes on with these images only; `parents`, (images kept, beams), is the beam that each beam extends."""
 
 
-class Captioner(nn.Module, ABC):
-    feature_mean: Tensor
-    feature_deviation: Tensor
+class Captioner(Learner):
     term_words: Tensor
     term_kinds: Tensor
 
     def __init__(self, inventory: Inventory, width: int) -> None:
-        super().__init__()
-        self.register_buffer("feature_mean", torch.zeros(inventory.features))
-        self.register_buffer("feature_deviation", torch.ones(()))
+        super().__init__(inventory.features)
         self.register_buffer("term_words", inventory.term_words, persistent=False)
         self.register_buffer("term_kinds", inventory.term_kinds, persistent=False)
         self.embedding = nn.Embedding(inventory.vocabulary, width)
 
-    def adapt(self, bank: Regions) -> None:
-        """Detectors' features differ in scale by orders of magnitude; one learning rate has to serve them all."""
-        if len(bank):
-            features = bank.features[:: len(bank) // 20_000 + 1].double()
-            self.feature_mean.copy_(features.mean(dim=0))
-            self.feature_deviation.copy_(features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3))
-
-    def standard_features(self, regions: Regions) -> Tensor:
-        return (regions.features - self.feature_mean) / self.feature_deviation
+    def loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
+        wanted = batch.targets != PAD
+        return cross_entropy(network(batch.scenes, batch.inputs, wanted).float(), batch.targets[wanted], smoothing)
 
     def embed_concepts(self, concepts: Tensor) -> Tensor:
         """(batch, m) terms -> (batch, m, width): the mean of each term's word embeddings, and zeros for padding."""
@@ -58,6 +50,11 @@ class Captioner(nn.Module, ABC):
 
     @abstractmethod
     def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding: ...
+
+
+def masked_mean(rows: Tensor, present: Tensor) -> Tensor:
+    """(batch, n, width) and its mask -> (batch, width); zeros where there is no row."""
+    return (rows * present[..., None]).sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
 
 
 def never_empty(present: Tensor) -> Tensor:

@@ -1,84 +1,117 @@
 """SRE's captioner: the explorer, and an LSTM that attends to its output (equations 9 to 11)."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uncap.models.captioners.base import Captioner, Decoding
+from uncap.models.captioners.base import Captioner, Decoding, masked_mean
 from uncap.models.captioners.dropout import Dropout
 from uncap.models.captioners.explorer import Explorer, ExplorerConfig, masked_softmax
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 
 
-class LstmConfig(ExplorerConfig):
-    attention: bool = True
-    """Whether each word attends to the explorer's output (equation 9), or reads its mean."""
+class LstmSizes(ExplorerConfig):
     dropout: float = Field(default=0.2, ge=0, lt=1)
     """Dropout on the LSTM's input and output."""
 
 
+class LstmConfig(LstmSizes):
+    attention: bool = True
+    """Whether each word attends to the explorer's output (equation 9), or reads its mean."""
+
+
 @dataclass(frozen=True)
 class Memory:
-    """mean: (batch, width), of the concepts. rows: (batch, n, width), with their mask and their attention keys."""
+    """What the LSTM is given of a batch.
 
-    mean: Tensor
+    opening: (batch, k, width), its inputs before the first word; k may be 0.
+    beside:  (batch, width or 0), what comes with every input.
+    rows:    (batch, n, width), which it attends to, with their mask and their attention keys.
+    """
+
+    opening: Tensor
+    beside: Tensor
     rows: Tensor
     present: Tensor
     keys: Tensor
 
     def __getitem__(self, images: Tensor) -> "Memory":
-        return Memory(self.mean[images], self.rows[images], self.present[images], self.keys[images])
+        return Memory(*(part[images] for part in vars(self).values()))
 
 
-class AttentionLstm(Captioner):
-    def __init__(self, config: LstmConfig, inventory: Inventory) -> None:
+class Lstm(Captioner):
+    """The decoder that SRE, its paired baselines and Graph-Align share. They differ in `encode`."""
+
+    def __init__(self, config: LstmSizes, inventory: Inventory, beside: bool, attends: bool) -> None:
         super().__init__(inventory, config.width)
-        self.config = config
+        self.attends, self.sharpness = attends, 1.0
         self.explorer = Explorer(config)
-        self.lstm = nn.LSTM(2 * config.width, config.width, batch_first=True)
-        self.key = nn.Linear(config.width, config.attention_width, bias=False)
-        self.query = nn.Linear(config.width, config.attention_width, bias=False)
-        self.score = nn.Linear(config.attention_width, 1, bias=False)
-        self.words = nn.Linear(2 * config.width, inventory.vocabulary)
+        self.lstm = nn.LSTM((1 + beside) * config.width, config.width, batch_first=True)
+        if attends:
+            self.key = nn.Linear(config.width, config.attention_width, bias=False)
+            self.query = nn.Linear(config.width, config.attention_width, bias=False)
+            self.score = nn.Linear(config.attention_width, 1, bias=False)
+        self.words = nn.Linear((1 + attends) * config.width, inventory.vocabulary)
         self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5)
 
-    def encode(self, scenes: Scenes) -> Memory:
-        concepts, present = self.embed_concepts(scenes.concepts), scenes.concepts != NO_CONCEPT
-        mean = concepts.sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
-        rows, present = self.explorer(concepts, self.term_kinds[scenes.concepts], present)
-        return Memory(mean, rows, present, self.key(rows))
+    @abstractmethod
+    def encode(self, scenes: Scenes) -> Memory: ...
 
-    def inputs(self, tokens: Tensor, memory: Memory) -> Tensor:
-        """(batch, k) tokens -> (batch, k, 2 × width): each word beside the mean concept."""
-        words = self.embedding(tokens)
-        return self.dropout(torch.cat([words, memory.mean[:, None].expand_as(words)], dim=-1))
+    def explore(self, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(batch, m) terms -> their mean embedding, and the explorer's rows with their mask."""
+        concepts, present = self.embed_concepts(terms), terms != NO_CONCEPT
+        return masked_mean(concepts, present), *self.explorer(concepts, self.term_kinds[terms], present)
+
+    def remember(self, beside: Tensor, rows: Tensor, present: Tensor, opening: Tensor | None = None) -> Memory:
+        keys = self.key(rows) if self.attends else rows
+        return Memory(rows[:, :0] if opening is None else opening, beside, rows, present, keys)
+
+    def inputs(self, embedded: Tensor, memory: Memory) -> Tensor:
+        """(batch, k, width) -> each with what comes beside it."""
+        return self.dropout(torch.cat([embedded, memory.beside[:, None].expand(-1, embedded.shape[1], -1)], dim=-1))
 
     def attend(self, states: Tensor, memory: Memory) -> Tensor:
-        """(batch, k, width) states -> (batch, k, 2 × width): each beside what it attends to (equations 9 and 10)."""
+        """(batch, k, width) states -> each beside what it attends to (equations 9 and 10)."""
+        if not self.attends:
+            return states
         scores = self.score(torch.tanh(memory.keys[:, None] + self.query(states)[:, :, None]))[..., 0]
-        weights = masked_softmax(scores * self.config.attention, memory.present[:, None])
+        weights = masked_softmax(scores * self.sharpness, memory.present[:, None])
         return torch.cat([weights @ memory.rows, states], dim=-1)
 
     def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
         memory = self.encode(scenes)
-        states, _ = self.lstm(self.inputs(tokens, memory))
-        return self.words(self.dropout(self.attend(states, memory)[wanted]))
+        states, _ = self.lstm(self.inputs(torch.cat([memory.opening, self.embedding(tokens)], dim=1), memory))
+        return self.words(self.dropout(self.attend(states[:, memory.opening.shape[1] :], memory)[wanted]))
 
     def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
         return _LstmDecoding(self, scenes, beams)
 
 
+class AttentionLstm(Lstm):
+    """Each word comes with the mean concept."""
+
+    def __init__(self, config: LstmConfig, inventory: Inventory) -> None:
+        super().__init__(config, inventory, beside=True, attends=True)
+        self.sharpness = float(config.attention)
+
+    def encode(self, scenes: Scenes) -> Memory:
+        return self.remember(*self.explore(scenes.concepts))
+
+
 class _LstmDecoding(Decoding):
-    def __init__(self, captioner: AttentionLstm, scenes: Scenes, beams: int) -> None:
+    def __init__(self, captioner: Lstm, scenes: Scenes, beams: int) -> None:
         self.captioner, self.memory = captioner, captioner.encode(scenes)
-        zeros = self.memory.mean.new_zeros(1, len(scenes) * beams, captioner.config.width)
-        self.state = (zeros, zeros)
+        hidden = cell = self.memory.rows.new_zeros(1, len(scenes), captioner.lstm.hidden_size)
+        if self.memory.opening.shape[1]:
+            _, (hidden, cell) = captioner.lstm(captioner.inputs(self.memory.opening, self.memory))
+        self.state = (hidden.repeat_interleave(beams, dim=1), cell.repeat_interleave(beams, dim=1))
 
     def step(self, tokens: Tensor) -> Tensor:
-        inputs = self.captioner.inputs(tokens, self.memory).flatten(0, 1)[:, None]
+        inputs = self.captioner.inputs(self.captioner.embedding(tokens), self.memory).flatten(0, 1)[:, None]
         states, self.state = self.captioner.lstm(inputs, self.state)
         return self.captioner.words(self.captioner.attend(states.view(*tokens.shape, -1), self.memory))
 

@@ -85,6 +85,6 @@ def class_queries(phrases: Sequence[str], classes: Sequence[str]) -> Tensor:
     return queries
 
 
-def class_logits(probabilities: Tensor, queries: Tensor) -> Tensor:
+def class_logits(probabilities: Tensor, queries: Tensor, floor: float = 1e-4) -> Tensor:
     """(..., n, classes) and (terms, classes) -> (..., n, terms): the log odds of any of a term's classes."""
-    return (probabilities.float() @ queries.T).logit(eps=1e-4)
+    return (probabilities.float() @ queries.T).logit(eps=floor)

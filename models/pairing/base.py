@@ -1,23 +1,38 @@
 """What a method's pairing decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, Protocol, TypeVar
 
 from pydantic import Field
 from torch import Tensor
 
 from uncap.models.config import Config
-from uncap.models.grounding import Grounding, Sighting
+from uncap.models.grounding import Grounding
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
+from uncap.models.regions import Bank, Regions
 from uncap.models.scenes import Scenes
+from uncap.models.scoring import Sighting
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
 
-Scan = Callable[[], Iterable[Sighting]]
-"""Goes through the store, a batch of images at a time, in the same order on every call."""
+R = TypeVar("R")
+
+
+class Survey(Protocol):
+    """The training images, to be worked through in parts. The work may be sent to other processes, and so must hold
+    no more than it needs. Results come in the order of the images; `places` are sorted, and by default all.
+    """
+
+    def __len__(self) -> int: ...
+
+    def map(self, work: Callable[[Iterable[Sighting]], R], places: Tensor | None = None) -> Iterator[R]:
+        """`work` is given the batches of one part."""
+
+    def collect(self, pick: Callable[[Sighting], tuple[Regions, R]], places: Tensor) -> tuple[Bank, list[R]]:
+        """`pick` takes (n,) regions from a batch for the bank, and says what else it found."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,7 @@ class Material:
 
     mentions: sentence -> the terms that it names.
     partners: (sentences,), the place in the store of the image that a file of pairs gave it; otherwise -1.
+    evidence: (images, terms), of a sample of the images.
     graphs:   each sentence's scene graph; none for a language that the parser does not know.
     relationships: place in the store -> (n, 2, 4) boxes of subjects and objects, if a file gave them.
     """
@@ -33,7 +49,8 @@ class Material:
     mentions: Ragged
     partners: Tensor
     grounding: Grounding
-    scan: Scan
+    survey: Survey
+    evidence: Tensor
     graphs: Callable[[], Sequence[Graph]]
     relationships: Mapping[int, Tensor] | None = None
 
@@ -41,6 +58,8 @@ class Material:
 class PairingConfig(Config):
     max_terms: int = Field(default=4000, ge=1)
     """The most terms taken from the corpus."""
+    max_regions: int = Field(default=2_000_000, ge=1000)
+    """The most regions in the bank that training draws from. It lies on disk, at about 1 kB each with OWL-ViT."""
 
 
 C = TypeVar("C", bound=PairingConfig)

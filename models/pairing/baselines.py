@@ -1,4 +1,4 @@
-"""OC's baselines: real pairs, also with their objects replaced (table 3), and pseudo pairs (tables 4 and 5)."""
+"""The baselines: real pairs, also with their objects replaced (OC, table 3), and pseudo pairs (tables 4 and 5)."""
 
 from dataclasses import replace
 from typing import Literal
@@ -6,17 +6,21 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding, Sighting
+from uncap.models.grounding import Grounding
 from uncap.models.pairing.base import Material
+from uncap.models.pairing.best import Best
+from uncap.models.pairing.concepts import without_prepositions
 from uncap.models.pairing.object_centric import ShownConfig, show_objects
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.pairing.whole_images import SceneConfig, WholeImages, show_likeliest
-from uncap.models.ragged import Ragged
+from uncap.models.pairing.whole_images import Likeliest, SceneConfig, WholeImages
+from uncap.models.ragged import Ragged, even_sample
 from uncap.models.scenes import Scenes
+from uncap.models.scoring import Sighting
 from uncap.models.text.terms import TermKinds
 
 _SUBSTITUTES = 4
-_PSEUDO_IMAGES = 32
+_PSEUDO_IMAGES, _PSEUDO_SEARCHED = 32, 10_000
+_USUAL_DETECTIONS = 36
 
 
 class SupervisedConfig(SceneConfig):
@@ -24,7 +28,7 @@ class SupervisedConfig(SceneConfig):
     """What of each region is replaced, in training, by that of another region of the same class."""
 
 
-class Supervised(WholeImages[SupervisedConfig]):
+class Supervised(Likeliest[SupervisedConfig]):
     pairs_file = "required"
 
     @property
@@ -34,9 +38,6 @@ class Supervised(WholeImages[SupervisedConfig]):
     def choose(self, material: Material) -> Ragged:
         return Ragged.where(material.partners[:, None], material.partners[:, None] >= 0)
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return show_likeliest(seen, grounding, self.config)
-
     def pair(self, material: Material) -> Pairs:
         pairs = super().pair(material)
         return pairs if self.config.replaced == "nothing" else self._substitute(pairs, material.grounding)
@@ -44,22 +45,30 @@ class Supervised(WholeImages[SupervisedConfig]):
     def _substitute(self, pairs: Pairs, grounding: Grounding) -> Pairs:
         """Each image becomes a few versions of itself, in which every region has been drawn anew from its class."""
         bank = pairs.bank
-        classes = torch.cat([grounding.name(bank[start : start + 4096])[0] for start in range(0, len(bank), 4096)])
+        classes = torch.cat([grounding.name(bank[part])[0] for part in torch.arange(len(bank)).split(4096)])
         sizes = torch.bincount(classes)
         draws = torch.randint(2**62, (_SUBSTITUTES, len(bank)), generator=torch.Generator().manual_seed(0))
         others = classes.argsort(stable=True)[(sizes.cumsum(0) - sizes)[classes] + draws % sizes[classes]].flatten()
-        drawn = bank[others]
         versions = pairs.pools.values[:, None] + len(pairs.groups) * torch.arange(_SUBSTITUTES)
+        own = Ragged.concatenate([pairs.groups] * _SUBSTITUTES)
         return replace(
             pairs,
-            bank=replace(drawn, boxes=bank.boxes.repeat(_SUBSTITUTES, 1))
-            if self.config.replaced == "objects"
-            else drawn,
-            origin=pairs.origin[others],
-            groups=Ragged.with_lengths(torch.arange(len(others)), pairs.groups.lengths().repeat(_SUBSTITUTES)),
+            groups=Ragged(others, own.offsets),
+            located=own if self.config.replaced == "objects" else pairs.located,
             concepts=Ragged.concatenate([pairs.concepts] * _SUBSTITUTES),
             pools=Ragged(versions.flatten(), pairs.pools.offsets * _SUBSTITUTES),
         )
+
+
+class PairedConcepts(Supervised):
+    """For SRE's paired study, whose concepts are single words."""
+
+    @property
+    def term_kinds(self) -> TermKinds:
+        return "words"
+
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return super().show(seen, without_prepositions(grounding))
 
 
 class PseudoPairsConfig(ShownConfig):
@@ -75,16 +84,19 @@ class PseudoPairs(WholeImages[PseudoPairsConfig]):
     def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
         return show_objects(seen, grounding, self.config)
 
+    @property
+    def regions_an_image(self) -> int:
+        return self.config.shown or _USUAL_DETECTIONS
+
     def choose(self, material: Material) -> Ragged:
-        mentions, generator = material.mentions, torch.Generator().manual_seed(0)
-        tickets, first = torch.empty(len(mentions), 0), 0
-        images = tickets.long()
-        for batch in material.scan():
-            held = material.grounding.held(batch).T.float().contiguous()
+        mentions, grounding, overlap = material.mentions, material.grounding, self.config.overlap
+
+        def draw(seen: Sighting) -> Best:
+            held = grounding.held(seen).T.float().contiguous()
             shared = torch.nn.functional.embedding_bag(mentions.values, held, mentions.offsets[:-1], mode="sum")
-            drawn = torch.rand(shared.shape, generator=generator).masked_fill(shared < self.config.overlap, -1)
-            places = torch.arange(first, first + len(batch)).expand(len(mentions), -1)
-            first += len(batch)
-            tickets, kept = torch.cat([tickets, drawn], dim=1).topk(min(_PSEUDO_IMAGES, first), dim=1)
-            images = torch.cat([images, places], dim=1).gather(1, kept)
-        return Ragged.where(images, tickets >= 0)
+            tickets = torch.rand(shared.shape, generator=torch.Generator().manual_seed(int(seen.places[0])))
+            return Best.of(tickets.masked_fill(shared < overlap, -torch.inf), seen.places, _PSEUDO_IMAGES)
+
+        sample = even_sample(len(material.survey), _PSEUDO_SEARCHED)
+        parts = material.survey.map(lambda part: Best.merged(map(draw, part), _PSEUDO_IMAGES), sample)
+        return Best.merged(parts, _PSEUDO_IMAGES).rows()

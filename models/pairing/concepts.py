@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding, Sighting
+from uncap.models.grounding import Grounding
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.pairing.whole_images import SceneConfig, show_likeliest
 from uncap.models.ragged import Ragged
 from uncap.models.scenes import Scenes
+from uncap.models.scoring import Sighting
 from uncap.models.text.english import PREPOSITIONS
 from uncap.models.text.terms import TermKinds
 
@@ -32,20 +33,32 @@ class ConceptsConfig(PairingConfig):
     """How many concepts of other sentences training adds."""
 
 
+def without_prepositions(grounding: Grounding) -> Grounding:
+    wanted = [term.phrase not in PREPOSITIONS for term in grounding.terms]
+    return replace(grounding, shares=grounding.shares * torch.tensor(wanted))
+
+
 class Concepts(Pairing[ConceptsConfig]):
     @property
     def term_kinds(self) -> TermKinds:
         return "words"
 
     def pair(self, material: Material) -> Pairs:
-        """No image takes part. Each sentence's pool is a few noisy variants of those concepts that can be seen."""
-        mentions = material.mentions.keep(self._narrowed(material.grounding).usable[material.mentions.values])
+        """No image takes part."""
+        return self.with_noise(self.visible(material), material)
+
+    def visible(self, material: Material) -> Ragged:
+        """Those of each sentence's concepts that can be seen."""
+        return material.mentions.keep(self._narrowed(material.grounding).usable[material.mentions.values])
+
+    def with_noise(self, mentions: Ragged, material: Material) -> Pairs:
+        """Each sentence's pool is a few noisy variants of its concepts."""
         noisy = self.config.dropped or self.config.added
         generator = torch.Generator().manual_seed(0)
         variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
         groups = torch.arange(len(variants) * len(mentions)).view(len(variants), -1).T
         return Pairs(
-            bank=next(iter(material.scan())).regions[0][:0],
+            bank=material.survey.collect(lambda seen: (seen.regions[0][:0], None), torch.tensor([0]))[0],
             origin=torch.empty(0, dtype=torch.long),
             groups=Ragged.empty(groups.numel()),
             concepts=Ragged.concatenate(variants),
@@ -55,8 +68,7 @@ class Concepts(Pairing[ConceptsConfig]):
         )
 
     def _narrowed(self, grounding: Grounding) -> Grounding:
-        wanted = [self.config.prepositions or term.phrase not in PREPOSITIONS for term in grounding.terms]
-        return replace(grounding, shares=grounding.shares * torch.tensor(wanted))
+        return grounding if self.config.prepositions else without_prepositions(grounding)
 
     def _variant(self, mentions: Ragged, generator: torch.Generator) -> Ragged:
         own, kept = mentions.padded()

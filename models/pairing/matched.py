@@ -1,14 +1,15 @@
 """Our pairing: a sentence gets a whole image that it could describe, so training sees what captioning will."""
 
+from functools import partial
+
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding, Sighting
 from uncap.models.pairing.base import Material
-from uncap.models.pairing.whole_images import SceneConfig, WholeImages, show_likeliest
+from uncap.models.pairing.best import Best
+from uncap.models.pairing.index import SentenceIndex
+from uncap.models.pairing.whole_images import Likeliest, SceneConfig
 from uncap.models.ragged import Ragged
-from uncap.models.retrieval import TermIndex
-from uncap.models.scenes import Scenes
 from uncap.models.text.terms import TermKinds
 
 
@@ -17,34 +18,33 @@ class MatchedConfig(SceneConfig):
     """Each use of a sentence draws one of this many images that fit it best."""
     hub_sentences: int = Field(default=50, ge=0)
     """An image is marked down by its mean fit to this many best sentences, or a few images would fit them all."""
+    sentences_an_image: int | None = Field(default=None, ge=1)
+    """Training keeps at most this many sentences for each image: the best fits. Few images cannot stand for more."""
+    searched: int = Field(default=8192, ge=1)
+    """The most images that one sentence is compared with. Among more, an index chooses them."""
 
 
-class Matched(WholeImages[MatchedConfig]):
+class Matched(Likeliest[MatchedConfig]):
     pairs_file = "optional"
 
     @property
     def term_kinds(self) -> TermKinds:
         return "phrases"
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return show_likeliest(seen, grounding, self.config)
+    def search(self, material: Material) -> Best:
+        config, images = self.config, len(material.survey)
+        index = SentenceIndex.of(
+            material.mentions, material.grounding, material.evidence, images, config.searched, config.hub_sentences
+        )
+        count = min(config.candidates, 1 + images // 10)  # Among few images, the third best is no match.
+        return Best.merged(material.survey.map(partial(index.search, count)), count)
 
     def choose(self, material: Material) -> Ragged:
-        grounding, index = material.grounding, TermIndex(material.mentions, material.grounding)
-        fits = torch.empty(len(material.mentions), 0)
-        images, first = fits.long(), 0
-        for batch in material.scan():
-            fit = index.fit(grounding.evidence(batch.logits))
-            if hub := min(self.config.hub_sentences, 1 + len(fit) // 20):
-                fit -= fit.T.topk(hub, dim=1).values.mean(dim=1)
-            fit[:, ~batch.regions.present.any(dim=1)] = -torch.inf
-            places = torch.arange(first, first + len(batch)).expand(len(fit), -1)
-            first += len(batch)
-            # Among few images, the third best is no match.
-            fits, kept = torch.cat([fits, fit], dim=1).topk(min(self.config.candidates, 1 + first // 10), dim=1)
-            images = torch.cat([images, places], dim=1).gather(1, kept)
-        wanted = (fits > -torch.inf) & index.scorable[:, None]
-        paired = material.partners >= 0
-        images[paired, 0] = material.partners[paired]
+        best, paired = self.search(material), material.partners >= 0
+        wanted = best.taken
+        if self.config.sentences_an_image:
+            ranked = best.scores[:, 0].argsort(descending=True, stable=True)
+            wanted[ranked[self.config.sentences_an_image * len(material.survey) :]] = False
+        best.items[paired, 0] = material.partners[paired]
         wanted[paired] = torch.arange(wanted.shape[1]) == 0
-        return Ragged.where(images, wanted)
+        return Ragged.where(best.items, wanted)

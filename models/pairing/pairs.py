@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
+from uncap.models.regions import Bank, Regions
 from uncap.models.scenes import NO_CONCEPT, Scenes
 
-_LEVELS = ("groups", "concepts", "pools", "needs")
+_LEVELS = ("groups", "concepts", "pools", "needs", "located", "unpaired")
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,28 @@ class Pairs:
     pools:    pool -> groups.
     needs:    sentence -> pools, none of them empty. A sentence that needs none is not trained on.
     coverage: the share of those sentences' mentions of objects that what stands for them shows (OC, table 4).
+    located:  group -> the regions whose boxes it takes in place of its own; no rows if it keeps them.
+    unpaired: image -> terms, for some images that stand for no sentence.
     """
 
-    bank: Regions
+    bank: Bank
     origin: Tensor
     groups: Ragged
     concepts: Ragged
     pools: Ragged
     needs: Ragged
     coverage: Tensor
+    located: Ragged = field(default_factory=lambda: Ragged.empty(0))
+    unpaired: Ragged = field(default_factory=lambda: Ragged.empty(0))
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Pairs:
-        bank = {key.removeprefix("bank."): value for key, value in tensors.items() if key.startswith("bank.")}
+    def from_tensors(cls, tensors: dict[str, Tensor], bank: Bank) -> Pairs:
         levels = {name: Ragged.from_tensors(tensors, name) for name in _LEVELS}
-        return cls(Regions(**bank), tensors["origin"], **levels, coverage=tensors["coverage"])
+        return cls(bank, tensors["origin"], **levels, coverage=tensors["coverage"])
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {f"bank.{name}": value for name, value in self.bank.tensors().items()}
-        tensors |= {"origin": self.origin, "coverage": self.coverage}
+        """All but the bank."""
+        tensors = {"origin": self.origin, "coverage": self.coverage}
         for name in _LEVELS:
             tensors |= getattr(self, name).tensors(name)
         return tensors
@@ -61,5 +64,10 @@ class Pairs:
 
     def scenes(self, drawn: Ragged) -> Scenes:
         slots, present = drawn.through(self.groups).padded()
-        regions = self.bank[slots].keep(present) if len(self.bank) else Regions.stack([self.bank] * len(drawn))
+        if not len(self.bank):
+            regions = Regions.stack([self.bank[slots[0, :0]]] * len(drawn))
+        else:
+            regions = self.bank[slots].keep(present)
+        if len(self.located):
+            regions = replace(regions, boxes=self.bank[drawn.through(self.located).padded()[0]].boxes)
         return Scenes(regions, drawn.through(self.concepts).padded(NO_CONCEPT)[0])

@@ -5,13 +5,16 @@ from typing import TypeVar
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
-from uncap.models.grounding import Grounding, Sighting
+from uncap.models.errors import InputError
+from uncap.models.grounding import Grounding
 from uncap.models.pairing.base import Material, Pairing, PairingConfig
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.scenes import NO_CONCEPT, Scenes
+from uncap.models.scoring import Sighting
 
 C = TypeVar("C", bound=PairingConfig)
 
@@ -39,21 +42,33 @@ class WholeImages(Pairing[C]):
     def choose(self, material: Material) -> Ragged:
         """Sentence -> the places in the store of the images that may stand for it."""
 
+    @property
+    @abstractmethod
+    def regions_an_image(self) -> int:
+        """The most that `show` gives."""
+
+    def _capped(self, chosen: Ragged) -> Ragged:
+        """If the bank cannot hold all the images, it takes those that are chosen most often."""
+        uses, most = torch.bincount(chosen.values), max(1, self.config.max_regions // self.regions_an_image)
+        return chosen.keep(torch.isin(chosen.values, uses.argsort(descending=True, stable=True)[:most]))
+
     def pair(self, material: Material) -> Pairs:
-        chosen, grounding = self.choose(material), material.grounding
+        chosen, grounding = self._capped(self.choose(material)), material.grounding
+        if not len(chosen.values):
+            raise InputError("no sentence was given an image. Loosen the method's pairing settings.")
         images, groups = chosen.values.unique(return_inverse=True)
-        banks, sizes, concepts, held, first = [], [], [], [], 0
-        for batch in material.scan():
-            here = images[(images >= first) & (images < first + len(batch))] - first
-            scenes = self.show(batch, grounding)[here]
-            banks.append(scenes.regions[scenes.regions.present])
-            sizes.append(scenes.regions.present.sum(dim=1))
-            concepts.append(Ragged.where(scenes.concepts, scenes.concepts != NO_CONCEPT))
-            held.append(grounding.held(batch)[here])
-            first += len(batch)
-        bank, lengths, paired = Regions.concatenate(banks), torch.cat(sizes), chosen.lengths() > 0
+
+        def pick(seen: Sighting) -> tuple[Regions, tuple[Tensor, Ragged, Tensor]]:
+            scenes, (rows, terms) = self.show(seen, grounding), (grounding.held(seen) & grounding.nouns).nonzero().T
+            concepts = Ragged.where(scenes.concepts, scenes.concepts != NO_CONCEPT)
+            held = seen.places[rows] * len(grounding.terms) + terms
+            return scenes.regions[scenes.regions.present], (scenes.regions.present.sum(dim=1), concepts, held)
+
+        bank, facts = material.survey.collect(pick, images)
+        sizes, concepts, held = zip(*facts, strict=True)
+        lengths, paired = torch.cat(sizes), chosen.lengths() > 0
         named = material.mentions.keep(paired[material.mentions.owners()] & grounding.nouns[material.mentions.values])
-        covered = torch.cat(held)[groups[chosen.offsets[named.owners()]], named.values]
+        asked = chosen.values[chosen.offsets[named.owners()]] * len(grounding.terms) + named.values
         return Pairs(
             bank=bank,
             origin=images.repeat_interleave(lengths),
@@ -61,5 +76,19 @@ class WholeImages(Pairing[C]):
             concepts=Ragged.concatenate(concepts),
             pools=Ragged(groups, chosen.offsets),
             needs=Ragged.own_rows(paired),
-            coverage=covered.sum() / max(1, len(covered)),
+            coverage=torch.isin(asked, torch.cat(held)).sum() / max(1, len(asked)),
         )
+
+
+S = TypeVar("S", bound=SceneConfig)
+
+
+class Likeliest(WholeImages[S]):
+    """Shows the captioner an image's likeliest terms and their regions."""
+
+    @property
+    def regions_an_image(self) -> int:
+        return self.config.regions
+
+    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+        return show_likeliest(seen, grounding, self.config)

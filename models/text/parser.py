@@ -18,7 +18,7 @@ _PLACES = re.compile(
 _QUANTITY = re.compile(r"\b(?:group|bunch|couple|pair|lot|lots|piece|set|herd|flock|row|pile|stack|cluster|slice) of ")
 _SAME = {"underneath": "under", "beneath": "under", "below": "under", "atop": "on top of", "upon": "on", "lie": "lay"}
 _COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
-_DIGITS = {word: str(number) for number, word in enumerate(_COUNTS, 1)}
+DIGITS = {word: str(number) for number, word in enumerate(_COUNTS, 1)}
 _WORN = word_set(
     "shirt t-shirt jacket coat dress suit hat cap helmet pants shorts jeans sweater sweatshirt uniform vest skirt "
     "wetsuit swimsuit bikini jersey outfit costume hoodie glasses sunglasses boot shoe top trunks"
@@ -65,7 +65,7 @@ def _chunks(tagged: Sequence[tuple[str, Tag]], graph: Graph) -> Iterator[tuple[s
         if nouns and kind != "noun":
             name = " ".join([*nouns[-2:-1], singular(nouns[-1])])
             graph.objects.add(name)
-            graph.attributes.update((name, _DIGITS.get(adjective, adjective)) for adjective in adjectives)
+            graph.attributes.update((name, DIGITS.get(adjective, adjective)) for adjective in adjectives)
             yield name, "noun"
             adjectives, nouns = [], []
         if kind in ("noun", "adjective"):

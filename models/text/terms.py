@@ -1,7 +1,7 @@
 """Terms: the words and phrases of a corpus that a detector can look for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -36,6 +36,11 @@ class Term(Config):
     phrase: str
     """The English that the detector is asked for; several senses are separated by SENSES."""
     kind: TermKind = "object"
+
+
+def known_as(names: Container[str], name: str) -> str:
+    """An object's own name if that is known, and else its last word."""
+    return name if name in names else name.rpartition(" ")[2]
 
 
 def singulars(corpus: Corpus) -> dict[str, str]:
@@ -91,7 +96,7 @@ def qualified_terms(corpus: Corpus, objects: Sequence[Term], limit: int) -> list
     names, counts = {term.name for term in objects}, Counter[str]()
     for graph in corpus.graphs:
         for name, attribute in graph.attributes:
-            known = name if name in names else name.rpartition(" ")[2]
+            known = known_as(names, name)
             if known in names and not attribute.isdecimal():
                 counts[f"{attribute} {known}"] += 1
     frequent = sorted((name for name in counts if counts[name] >= corpus.min_count), key=lambda n: (-counts[n], n))

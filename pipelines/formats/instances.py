@@ -1,5 +1,7 @@
 """Which objects each image holds, from a COCO instances file; and the words for each class."""
 
+from typing import Any
+
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
 from uncap.pipelines.formats.ids import id_of
@@ -9,7 +11,10 @@ from uncap.pipelines.formats.text import parse_json, read_text
 
 def read_instances(file: Location, limits: Limits) -> tuple[dict[str, set[str]], list[str]]:
     """Image -> the classes that have a box in it, and all the classes."""
-    document = parse_json(read_text(file, limits), file, limits)
+    return instances_of(parse_json(read_text(file, limits), file, limits), file)
+
+
+def instances_of(document: Any, file: Location) -> tuple[dict[str, set[str]], list[str]]:
     try:
         classes = {category["id"]: str(category["name"]).strip().lower() for category in document["categories"]}
         held: dict[str, set[str]] = {id_of(image["id"]): set() for image in document.get("images", [])}

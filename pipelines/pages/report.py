@@ -8,7 +8,6 @@ import torch
 from uncap.models.bundle import Bundle
 from uncap.models.card import describe
 from uncap.models.examples import Examples, generator_of
-from uncap.models.grounding import best_regions
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.ground import Grounded
 from uncap.pipelines.pages import render
@@ -47,7 +46,7 @@ def _contact_sheet(grounded: Grounded, pictures: Pictures) -> list[dict[str, Any
     terms = torch.tensor([numbers[row[0]] for row in grounded.coverage.found[:_TERMS]])
     found = []
     for batch in grounded.store.batches(sample):
-        best, slots = best_regions(grounding.detector, batch, grounding.queries[terms])
+        best, slots = grounding.scorer.only(terms).best(batch)
         found.append((best, batch.gather(slots).boxes))
     logits, boxes = (torch.cat(parts) for parts in zip(*found, strict=True))
     sheet = []
@@ -72,8 +71,10 @@ def _pairs(grounded: Grounded, examples: Examples, pictures: Pictures) -> list[d
         if len(drawn.row(row)) == 1 < len(regions):
             cuts = [pictures.whole(images[0])]
         else:
-            cuts = list(map(pictures.cut, images, pairs.bank.boxes[regions].tolist()))
-        concepts = [text.terms[term].name for term in drawn.through(pairs.concepts).row(row)]
+            cuts = list(map(pictures.cut, images, pairs.bank[torch.tensor(regions, dtype=torch.long)].boxes.tolist()))
+        concepts = [
+            text.terms[term].name for term in dict.fromkeys(drawn.through(pairs.concepts).row(row)) if term >= 0
+        ]
         shown.append(
             {"sentence": text.corpus.sentences[sentence], "cuts": list(filter(None, cuts)), "concepts": concepts}
         )

@@ -78,6 +78,7 @@ def train(
     terms: Place | None = None,
     pairs: Place | None = None,
     relationships: Place | None = None,
+    labels: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
@@ -100,6 +101,7 @@ def train(
 
     regions, run = Store.open(at(store)), Run(at(out))
     text = read_corpus(files, chosen.recipe, chosen.limits)
+    stage.check_ids(text, regions.ids)
     run.check(chosen.recipe, text.inputs(), overwrite, regions.location)
     with run.location.claimed(), Cluster(address) as cluster:
         stage.train(regions, text, chosen.recipe, run, cluster, workers, overwrite)
@@ -124,6 +126,7 @@ def fit(
     terms: Place | None = None,
     pairs: Place | None = None,
     relationships: Place | None = None,
+    labels: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,
@@ -154,7 +157,7 @@ def fit(
     if place == run.location:
         raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
     listing, text = list_images(at(images), limits), read_corpus(files, recipe, limits)
-    text.partners([image.id for image in listing.images])
+    training.check_ids(text, [image.id for image in listing.images])
     run.check(recipe, text.inputs(), overwrite, place)
     identity = identify(chosen.detector, read_labels(maybe(classes), chosen.limits))
     extraction.check_place(place, identity)
@@ -183,6 +186,7 @@ def sweep(
     terms: Place | None = None,
     pairs: Place | None = None,
     relationships: Place | None = None,
+    labels: Place | None = None,
     block: Place | None = None,
     column: str | None = None,
     split: str | None = None,

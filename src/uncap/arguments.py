@@ -50,9 +50,8 @@ def training_settings(
     sections = (*TRAINING_SECTIONS, "limits", *sections)
     chosen = gather(command, sections, maybe(given["config"]), given["settings"], options, given["preset"])
     decoding = with_block_list(chosen.recipe.decoding, maybe(given["block"]), chosen.limits)
-    places = {
-        name: maybe(given[name]) for name in ("sentences", "pairs", "terms", "dictionary", "relationships", "exclude")
-    }
+    files = ("sentences", "pairs", "terms", "dictionary", "relationships", "labels", "exclude")
+    places = {name: maybe(given[name]) for name in files}
     return (
         replace(chosen, recipe=chosen.recipe.model_copy(update={"decoding": decoding})),
         TextFiles(**places, column=given["column"], split=given["split"]),

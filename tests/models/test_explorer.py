@@ -111,18 +111,22 @@ def test_missing_kinds_breed_no_nan_and_padding_does_not_fill_them(concepts):
     torch.testing.assert_close(logits(captioner.eval(), concepts, range(6))[0], logits(captioner, concepts)[0])
 
 
-def test_equation_14():
-    captioner, critic = network(), SelfCritic(Ragged.of([[4, 5, 6], [7, 8], [9, 4, 4, 10]]))
+@pytest.mark.parametrize("samples", [1, 3])
+def test_equation_14(samples):
+    captioner = network()
+    critic = SelfCritic(captioner, Ragged.of([[4, 5, 6], [7, 8], [9, 4, 4, 10]]))
     given = scenes([0, 1], [2, 3], [4])
     batch = Batch(given, torch.empty(0), torch.tensor([[4, 5, 6, END], [7, 8, END, 0], [9, 4, 10, END]]), 11)
     torch.manual_seed(1)
-    captions, rewards = critic.rewards(captioner, batch)
+    captions, rewards = critic.rewards(batch, samples)
     expected = 0
-    for row, (greedy, sampled) in enumerate(rewards):
-        words = [token for token in captions[row, 1].tolist() if token]
-        tokens = torch.tensor([[START, *words[:-1]]])
-        chances = captioner(given[row : row + 1], tokens, tokens > 0).log_softmax(dim=1)
-        expected -= (sampled - greedy) * chances[range(len(words)), words].sum()
+    for row, (greedy, *earned) in enumerate(rewards):
+        for number, reward in enumerate(earned):
+            baseline = greedy if samples == 1 else (sum(earned) - reward) / 2
+            words = [token for token in captions[row, 1 + number].tolist() if token]
+            tokens = torch.tensor([[START, *words[:-1]]])
+            chances = captioner(given[row : row + 1], tokens, tokens > 0).log_softmax(dim=1)
+            expected -= (reward - baseline) * chances[range(len(words)), words].sum() / samples
     torch.manual_seed(1)
     assert abs(expected) > 0.01
-    torch.testing.assert_close(critic.loss(captioner, captioner, batch)[0], expected)
+    torch.testing.assert_close(critic.loss(captioner, batch, samples)[0], expected)

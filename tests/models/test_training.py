@@ -17,7 +17,7 @@ def gradients(training):
     found = []
     for sentences in BATCHES:
         training.backward(sentences)
-        found.append({name: weight.grad.clone() for name, weight in training.captioner.named_parameters()})
+        found.append({name: weight.grad.clone() for name, weight in training.learner.named_parameters()})
     return found
 
 
@@ -52,12 +52,12 @@ def test_a_restored_run_ends_with_the_weights_of_an_unbroken_one(method, stop, w
     list(first.steps(stop))
     second.restore(first.checkpoint())
     list(second.steps())
-    torch.testing.assert_close(second.captioner.state_dict(), unbroken.captioner.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(second.learner.state_dict(), unbroken.learner.state_dict(), atol=0, rtol=0)
     assert second.history == unbroken.history
 
 
 def test_another_seed_gives_other_weights(world):
-    first, second = (world.training("matched", {"seed": seed}).captioner.project.weight for seed in (0, 1))
+    first, second = (world.training("matched", {"seed": seed}).learner.project.weight for seed in (0, 1))
     assert not torch.equal(first, second)
 
 

@@ -60,6 +60,9 @@ Classes = Annotated[
 Relationships = Annotated[
     str | None, Option(metavar="FILE", help="A scene-graph detector's output, for object-centric.")
 ]
+Labels = Annotated[
+    str | None, Option(metavar="FILE", help="Tags of some of the images, to train a concept extractor on.")
+]
 Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
 Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
 Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16 or fp16.")]

@@ -1,0 +1,72 @@
+"""Image-level labels: Visual Genome's objects, attributes or relationships, COCO instances, or a plain tag file."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from uncap.cluster.storage import Location
+from uncap.models.errors import InputError
+from uncap.models.text.english import singular
+from uncap.pipelines.formats.columns import ID_NAMES, normal_name
+from uncap.pipelines.formats.ids import id_of
+from uncap.pipelines.formats.instances import instances_of
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.text import parse_json, read_text
+
+_CURE = "Give COCO instances, Visual Genome's JSON, or on each line an image's name and its tags, between commas."
+_MOST_WORDS = 4
+
+
+@dataclass(frozen=True)
+class Labels:
+    """images: image -> its labels, sorted, in lower case and in the singular."""
+
+    file: Location
+    images: dict[str, list[str]]
+
+
+def _visual_genome(image: dict[str, Any]) -> Iterator[str]:
+    things = [*image.get("objects", ()), *image.get("attributes", ())]
+    for relationship in image.get("relationships", ()):
+        things += [relationship["subject"], relationship["object"]]
+        yield relationship["predicate"]
+    for thing in things:
+        yield from thing.get("names") or [thing.get("name", "")]
+        yield from thing.get("attributes", ())
+
+
+def _from_json(document: Any, file: Location) -> list[tuple[Any, list[str]]]:
+    if isinstance(document, dict) and "annotations" in document:
+        return [(image, list(held)) for image, held in instances_of(document, file)[0].items()]
+    if isinstance(document, dict) and "image_id" not in document:
+        return [(image, tags.split(",") if isinstance(tags, str) else list(tags)) for image, tags in document.items()]
+    images = document if isinstance(document, list) else [document]
+    return [(image["image_id"], list(_visual_genome(image))) for image in images if "image_id" in image]
+
+
+def _from_lines(text: str) -> list[tuple[Any, list[str]]]:
+    lines = [line for line in text.split("\n") if line.strip(" \t,;") and not line.startswith(("#", "sep="))]
+    delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in lines) > len(lines)), ",")
+    rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+    header = next((n for n, row in enumerate(rows[:12]) if normal_name(row[0]) in ID_NAMES), -1)
+    return [(name, re.split("[,;|]", ",".join(tags))) for name, *tags in rows[header + 1 :]]
+
+
+def read_image_labels(file: Location, limits: Limits) -> Labels:
+    text, images = read_text(file, limits), defaultdict[str, set[str]](set)
+    try:
+        is_json = text.lstrip().startswith(("{", "["))
+        for image, tags in _from_json(parse_json(text, file, limits), file) if is_json else _from_lines(text):
+            words = [tag.lower().split() for tag in tags]
+            images[id_of(image)].update(" ".join([*tag[:-1], singular(tag[-1])]) for tag in words if tag)
+    except (KeyError, TypeError, AttributeError, csv.Error):
+        raise InputError(f"{file} holds labels in no known form. {_CURE}") from None
+    lengths = [len(tag.split()) for tags in images.values() for tag in tags]
+    if not lengths:
+        raise InputError(f"{file} holds no labels. {_CURE}")
+    if sum(lengths) > _MOST_WORDS * len(lengths):
+        raise InputError(f"{file} holds sentences, and --labels takes tags. Give captions of images with --pairs.")
+    return Labels(file, {image: sorted(tags) for image, tags in images.items()})
