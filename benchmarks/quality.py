@@ -83,7 +83,7 @@ def run(rows: list[Row], most_workers: int | None) -> None:
         workers = replace(workers, count=min(workers.count, most_workers), cpus=1) if most_workers else workers
         with progress("Rows", len(rows)) as advance:
             done = 0
-            for finished in run_on_actors(RowRunner, list(by_model.values()), workers):
+            for finished in run_on_actors(RowRunner, list(by_model.values()), workers, cluster.wait_seconds):
                 done += 0 if isinstance(finished, Fatal) else finished
                 advance(done)
 

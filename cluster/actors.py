@@ -1,17 +1,23 @@
 """Running jobs on a Ray Data pool of actors."""
 
+import logging
 import pickle
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from uncap.cluster.resources import Workers
+from uncap.cluster.outages import Outage
+from uncap.cluster.resources import Workers, await_room
+
+log = logging.getLogger(__name__)
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _ATTEMPTS = 2
+_FRUITLESS_ROUNDS = 4
 _LOADING = -1
 
 
@@ -23,7 +29,7 @@ class Fatal:
 
 
 class _Attempts:
-    """Ray Data tries a job again for as long as its worker dies, so the workers count the attempts here."""
+    """Only a worker knows which of the jobs that it was sent it had begun, so the workers count the attempts here."""
 
     def __init__(self) -> None:
         self._begun: Counter[int] = Counter()
@@ -44,7 +50,8 @@ class _Stage:
         self._worker: Callable[[Any], Any] | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        return {"result": [pickle.dumps(self._run(*pickle.loads(job))) for job in batch["job"]]}
+        jobs = map(pickle.loads, batch["job"])
+        return {"result": [pickle.dumps((number, self._run(number, job))) for number, job in jobs]}
 
     def _run(self, number: int, job: Any) -> Any:
         import ray
@@ -61,37 +68,65 @@ class _Stage:
             result = self._worker(job)
             self._attempts.end.remote(number)
             return result
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, Outage) as error:
             return error
+        except Exception:  # Any other kind may not survive pickling.
+            return RuntimeError(traceback.format_exc())
 
 
-def run_on_actors(
-    make_worker: Callable[[], Callable[[Job], Result]], jobs: Sequence[Job], workers: Workers, ordered: bool = False
-) -> Iterator[Result | Fatal]:
-    """Each job's result as soon as it is done, or in the order of the jobs.
+def _round(stage: tuple[Any, ...], jobs: dict[int, Any], workers: Workers, ordered: bool) -> Iterator[tuple[int, Any]]:
+    """One stage reads, computes and writes: a read stage would wait for ever for a CPU that the actors hold.
 
-    It is one stage that reads, computes and writes: a read stage in front of it would wait for ever for a CPU
-    wherever the actors hold them all.
+    A worker that dies is replaced, and its jobs are left out. If Ray were to restart it instead, they would wait for
+    ever wherever its node has gone for good.
     """
     import ray.data
 
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    attempts = ray.remote(_Attempts).options(num_cpus=0, label_selector=here).remote()
-    items = [{"job": pickle.dumps(numbered)} for numbered in enumerate(jobs)]
-    dataset = ray.data.from_items(items, override_num_blocks=len(jobs))
+    dataset = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs.items()], override_num_blocks=len(jobs))
     dataset.context.execution_options.preserve_order = ordered
+    dataset.context.max_errored_blocks = -1
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     results = dataset.map_batches(
         _Stage,
-        fn_constructor_args=(make_worker, attempts, workers.count),
+        fn_constructor_args=stage,
         batch_size=None,
-        compute=ray.data.ActorPoolStrategy(size=workers.count, max_tasks_in_flight_per_actor=2),
+        compute=ray.data.ActorPoolStrategy(size=min(workers.count, len(jobs)), max_tasks_in_flight_per_actor=2),
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,
+        max_restarts=0,
     )
-    for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
-        for result in map(pickle.loads, batch["result"]):
+    try:
+        for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+            yield from map(pickle.loads, batch["result"])
+    except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+        log.debug(error)
+
+
+def run_on_actors(
+    make_worker: Callable[[], Callable[[Job], Result]],
+    jobs: Sequence[Job],
+    workers: Workers,
+    wait: float,
+    ordered: bool = False,
+) -> Iterator[Result | Fatal]:
+    """Each job's result as soon as it is done, or in the order of the jobs. `wait` is the seconds to wait for room."""
+    import ray
+
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    attempts = ray.remote(_Attempts).options(num_cpus=0, label_selector=here).remote()
+    left, early, told, fruitless = dict(enumerate(jobs)), {}, 0, 0
+    while left:
+        if (fruitless := fruitless + 1) > _FRUITLESS_ROUNDS:
+            raise RuntimeError("the workers keep dying. Do they have enough memory?")
+        await_room(replace(workers, count=1), wait)
+        for number, result in _round((make_worker, attempts, workers.count), left, workers, ordered):
             if isinstance(result, Exception):
                 raise result
-            yield result
+            del left[number]
+            early[number if ordered else told], fruitless = result, 0
+            while told in early:
+                yield early.pop(told)
+                told += 1
+        if left:
+            log.warning("A worker was lost. Its work goes to another.")

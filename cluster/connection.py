@@ -105,6 +105,12 @@ def named_address(address: str | None = None) -> str | None:
     return None if address in (None, "", "local") else address
 
 
+def this_node() -> str:
+    """Its address, in a process that belongs to a cluster."""
+    ray = sys.modules.get("ray")
+    return str(ray.util.get_node_ip_address()) if ray and ray.is_initialized() else ""
+
+
 def check_reachable(address: str) -> None:
     """Ray itself tries a dead address for minutes."""
     if address == "auto":
@@ -125,12 +131,18 @@ class Cluster:
     owns_terminal = False
     """Set by the command line. In another program, its standard error is left alone."""
 
-    def __init__(self, address: str | None = None) -> None:
-        self.address = named_address(address)
+    def __init__(self, address: str | None = None, gpus: float | None = None, wait_seconds: float = 1800) -> None:
+        """`gpus` is each worker's share of one, if the user has named it."""
+        self.address, self.gpus, self.wait_seconds = named_address(address), gpus, wait_seconds
         self.own = False
         """Whether it is one node on loopback, as those that uncap starts are."""
         self._connected = False
         self._undo = ExitStack()
+
+    @property
+    def joins(self) -> bool:
+        """Whether the cluster is there already, and so may have other nodes."""
+        return self.address is not None or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
     def __enter__(self) -> Self:
         return self

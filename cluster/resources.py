@@ -1,6 +1,7 @@
 """How many workers a stage gets, and what each holds."""
 
 import logging
+import time
 from dataclasses import dataclass, replace
 
 from uncap.cluster.connection import Cluster
@@ -9,7 +10,9 @@ from uncap.cluster.errors import Unavailable
 log = logging.getLogger(__name__)
 
 _WORKER_MEMORY = 2 << 30
-_MOST_TRAINING_THREADS = 8
+_MOST_THREADS = 8
+_MOST_NODES = 256
+_SECONDS_BETWEEN_LINES = 30
 
 
 @dataclass(frozen=True)
@@ -23,57 +26,105 @@ class Node:
 class Workers:
     count: int
     cpus: int
-    gpus: int
+    gpus: float
 
     def __str__(self) -> str:
-        each = "a GPU" if self.gpus else f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        each = f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        if self.gpus:
+            each = "a GPU" if self.gpus == 1 else f"{self.gpus:g} of a GPU"
         return f"1 worker with {each}" if self.count == 1 else f"{self.count} workers with {each} each"
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """Those of one worker."""
+        return {"CPU": float(self.cpus)} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def fitting(self, nodes: list[Node]) -> int:
+        """How many such workers the nodes have room for."""
+        return sum(
+            min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus) if self.gpus else node.cpus) for node in nodes
+        )
+
+
+def _node(held: dict[str, float]) -> Node:
+    cpus = int(held.get("CPU", 0))
+    return Node(cpus, int(held.get("GPU", 0)), held.get("memory") or cpus * _WORKER_MEMORY)
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
+def _autoscaled_nodes() -> list[Node]:
+    """The most nodes that the autoscaler may start."""
+    from ray._private.state import state
+
+    config = state.get_cluster_config()
+    groups = [group for group in config.node_group_configs if group.resources.get("CPU")] if config else []
+    return [
+        _node(dict(group.resources))
+        for group in groups
+        for _ in range(min(group.max_count, _MOST_NODES) if group.max_count >= 0 else _MOST_NODES)
+    ]
 
 
 def nodes_of(cluster: Cluster) -> list[Node]:
+    """Those that there are, or on an autoscaling cluster those that there can be."""
     cluster.connect()
-    import ray
-
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    nodes = [Node(int(held.get("CPU", 0)), int(held.get("GPU", 0)), held.get("memory", 0)) for held in resources]
-    # An autoscaling cluster may have only a head without CPUs so far; asking for one worker wakes it.
-    return [node for node in nodes if node.cpus] or [Node(1, 0, _WORKER_MEMORY)]
-
-
-def _spread(nodes: list[Node], count: int) -> Workers:
-    """`count` workers with as many CPUs each as still fit, on the GPUs if there are any."""
-    gpus = any(node.gpus for node in nodes)
-    nodes = [node for node in nodes if node.gpus or not gpus]
-
-    def room(cpus: int) -> int:
-        return sum(min(node.cpus // cpus, node.gpus if gpus else node.cpus) for node in nodes)
-
-    fitting = [cpus for cpus in range(1, _MOST_TRAINING_THREADS + 1) if room(cpus) >= count]
-    return Workers(count, max(fitting, default=1), int(gpus))
+    nodes = max(live_nodes(), _autoscaled_nodes(), key=len)
+    if not nodes:
+        raise Unavailable("the cluster has no CPUs to run on, and cannot grow. Add a node, or start one with CPUs.")
+    if cluster.gpus and not any(node.gpus for node in nodes):
+        raise Unavailable(f"cluster.gpus is {cluster.gpus:g}, and the cluster has no GPU. Leave that setting out.")
+    return nodes
 
 
-def capacity(nodes: list[Node]) -> int:
-    """The most workers that fit: one a GPU if there are GPUs, else one a CPU."""
-    return sum(min(node.gpus, node.cpus) for node in nodes) or sum(node.cpus for node in nodes)
+def _narrowest(nodes: list[Node], gpus: float | None) -> Workers:
+    """`gpus` is a worker's share of one; None for a whole one if there are any."""
+    return Workers(1, 1, float(any(node.gpus for node in nodes)) if gpus is None else gpus)
 
 
-def inference_workers(nodes: list[Node], jobs: int) -> Workers:
+def _spread(nodes: list[Node], count: int, gpus: float | None) -> Workers:
+    """`count` workers with as many CPUs each as still fit. Beside a GPU, those decode images."""
+    choices = [replace(_narrowest(nodes, gpus), count=count, cpus=cpus) for cpus in range(_MOST_THREADS, 0, -1)]
+    return next((workers for workers in choices if workers.fitting(nodes) >= count), choices[-1])
+
+
+def capacity(nodes: list[Node], gpus: float | None = None) -> int:
+    return _narrowest(nodes, gpus).fitting(nodes)
+
+
+def inference_workers(nodes: list[Node], jobs: int, gpus: float | None = None) -> Workers:
     """Many narrow workers, which use cores better than a few wide ones, as far as the memory goes."""
     by_memory = sum(max(1, int(node.memory // _WORKER_MEMORY)) for node in nodes)
-    return _spread(nodes, max(1, min(capacity(nodes), by_memory, jobs)))
+    return _spread(nodes, max(1, min(capacity(nodes, gpus), by_memory, jobs)), gpus)
 
 
-def cpu_workers(nodes: list[Node], jobs: int) -> Workers:
-    return inference_workers([replace(node, gpus=0) for node in nodes], jobs)
+def training_workers(nodes: list[Node], wanted: int | None, gpus: float | None = None) -> Workers:
+    """One a GPU. On CPUs, one wide worker, which spares the all-reduce."""
+    share, most = _narrowest(nodes, gpus).gpus, capacity(nodes, gpus)
+    count = wanted or (capacity(nodes, 1) if share else 1)
+    if count > most:
+        need = f"{count * share:g} GPUs and as many CPUs as workers" if share else f"{count} CPUs"
+        raise Unavailable(f"--workers {count} needs {need}, and there is room for {most}. Ask for fewer workers.")
+    return _spread(nodes, count, gpus)
 
 
-def training_workers(nodes: list[Node], wanted: int | None, can_grow: bool) -> Workers:
-    """One a GPU. On CPUs, one wide worker: the model is too small for the all-reduce to pay."""
-    gpus = any(node.gpus for node in nodes)
-    count = wanted or (capacity(nodes) if gpus else 1)
-    if count > capacity(nodes):
-        shortage = f"--workers {count} needs {count} {'GPUs' if gpus else 'CPUs'}, and there are {capacity(nodes)}"
-        if not can_grow:
-            raise Unavailable(f"{shortage}. Ask for fewer workers.")
-        log.warning(f"{shortage}. Waiting for the cluster to grow.")
-    return _spread(nodes, count)
+def await_room(workers: Workers, seconds: float) -> None:
+    """Returns once these workers could start. Ray itself would wait for ever, without a word."""
+    import ray
+
+    group = ray.util.placement_group([workers.resources] * workers.count)
+    deadline = time.monotonic() + seconds
+    try:
+        while not group.wait(max(0.1, min(_SECONDS_BETWEEN_LINES, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                raise Unavailable(
+                    f"the cluster had no room for {workers} in {seconds:g} seconds. "
+                    "Wait for its other jobs, or raise cluster.wait_seconds."
+                )
+            log.info(f"Waiting for room for {workers}: the cluster is busy, or still growing.")
+    finally:
+        ray.util.remove_placement_group(group)

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import pyarrow
-from filelock import FileLock, Timeout
 from pyarrow import fs
 
 from uncap.cluster.errors import Unavailable
+from uncap.cluster.outages import patiently
 
-_PARTIAL = ".partial"
-_LOCK = ".lock"
+T = TypeVar("T")
+
+PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 @lru_cache
@@ -101,8 +103,19 @@ class Location:
             return str(self.local.relative_to(Path.cwd()))
         return self.uri
 
+    def _patiently(self, work: Callable[[], T]) -> T:
+        return work() if self.local else patiently(work, Location(self.root, ""))
+
+    def reach(self) -> bool:
+        """Whether it exists. Unlike all else here, this does not wait for storage that gives no answer."""
+        try:
+            return bool(self.file_system.get_file_info(self.path).type != fs.FileType.NotFound)
+        except OSError as error:
+            cure = "Check the path and its mode." if self.local else "Check the bucket, the endpoint and the keys."
+            raise Unavailable(f"{self} cannot be reached ({' '.join(str(error).split())}). {cure}") from None
+
     def info(self) -> fs.FileInfo:
-        return self.file_system.get_file_info(self.path)
+        return self._patiently(lambda: self.file_system.get_file_info(self.path))
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
@@ -110,20 +123,39 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.info().type == fs.FileType.Directory)
 
+    def below(self, recursive: bool = True) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return list(self._patiently(lambda: self.file_system.get_file_info(selector)))
+
+    def listing(self) -> dict[str, fs.FileInfo]:
+        """By name. A missing folder has none."""
+        return {info.base_name: info for info in self.below(recursive=False)}
+
     def children(self) -> dict[str, fs.FileInfo]:
-        """By name, without locks and unfinished writes. A missing folder has none."""
-        found = self.file_system.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return {info.base_name: info for info in found if not info.base_name.endswith((_PARTIAL, _LOCK))}
+        """The listing without locks and unfinished writes."""
+        return {name: info for name, info in self.listing().items() if not name.endswith((PARTIAL, LOCK))}
 
     def open(self) -> pyarrow.NativeFile:
-        return self.file_system.open_input_file(self.path)
+        return self._patiently(lambda: self.file_system.open_input_file(self.path))
+
+    def read_with(self, read: Callable[[pyarrow.NativeFile], T]) -> T:
+        """If the storage fails part of the way, `read` starts again."""
+
+        def work() -> T:
+            with self.file_system.open_input_file(self.path) as file:
+                return read(file)
+
+        return self._patiently(work)
 
     def read(self) -> bytes:
-        with self.open() as file:
-            return bytes(file.read())
+        return self.read_with(lambda file: bytes(file.read()))
 
     def make_folder(self) -> None:
         if self.local:
+            if "runtime_resources" in self.local.parts and "working_dir_files" in self.local.parts:
+                raise Unavailable(
+                    f"{self} is in the job's copy of --working-dir, which Ray deletes. Give an absolute path or a URI."
+                )
             try:
                 self.local.mkdir(parents=True, exist_ok=True)
             except (FileExistsError, NotADirectoryError, PermissionError) as error:
@@ -139,13 +171,16 @@ class Location:
             raise Unavailable(f"{self} cannot be written: permission was denied. Choose another place.")
 
     def _draft(self) -> Location:
-        return self.parent / f".{uuid.uuid4().hex}{_PARTIAL}"
+        return self.parent / f".{uuid.uuid4().hex}{PARTIAL}"
+
+    def _upload(self, data: bytes) -> None:
+        with self.file_system.open_output_stream(self.path, compression=None) as stream:
+            stream.write(data)
 
     def write(self, data: bytes) -> None:
         """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place."""
         if not self.local:
-            with self.file_system.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
+            self._patiently(lambda: self._upload(data))
             return
         self.parent.make_folder()
         draft = Path(self._draft().key)
@@ -171,32 +206,15 @@ class Location:
             Path(draft.key).replace(self.local)
 
     def delete(self) -> None:
-        if self.is_folder():
-            self.file_system.delete_dir(self.path)
-        elif self.exists():
-            self.file_system.delete_file(self.path)
+        def work() -> None:
+            if self.is_folder():
+                self.file_system.delete_dir(self.path)
+            elif self.exists():
+                self.file_system.delete_file(self.path)
+
+        self._patiently(work)
 
     def delete_drafts(self) -> None:
         """Clears what killed writers left. Only for whoever has claimed the folder."""
-        for draft in self.local.glob(f".*{_PARTIAL}") if self.local else ():
+        for draft in self.local.glob(f".*{PARTIAL}") if self.local else ():
             Location.of(draft).delete()
-
-    @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Keeps other uncap processes from writing to a local folder. The lock dies with its process."""
-        if not self.local:
-            yield
-            return
-        self.make_folder()
-        lock = FileLock(self.local / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise Unavailable(f"another uncap is writing to {self}. Wait for it, or choose another place.") from None
-        except PermissionError:
-            raise Unavailable(f"{self} cannot be written: permission was denied. Choose another place.") from None
-        try:
-            self.delete_drafts()
-            yield
-        finally:
-            lock.release()

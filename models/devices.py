@@ -5,9 +5,10 @@ from typing import Literal, get_args
 import torch
 
 from uncap.models.config import refuse_unknown
+from uncap.models.errors import InputError
 
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
 
 
 def best_device() -> torch.device:
@@ -19,11 +20,16 @@ def check_precision(precision: str) -> None:
         raise refuse_unknown("precision", precision, list(get_args(Precision)))
 
 
-def inference_dtype(precision: str, device: torch.device) -> torch.dtype:
+def inference_dtype(precision: str, device: torch.device, quantises: bool = False) -> torch.dtype:
+    """`quantises` is whether the network can run in int8 on this machine's processor."""
     check_precision(precision)
+    if precision == "int8" and (not quantises or device.type != "cpu"):
+        raise InputError("int8 is for owlvit on an x86 processor with AVX2. Leave out --precision.")
     if precision != "auto":
         return _DTYPES[precision]
     if device.type == "cuda":
         return torch.float16
     # Without these instructions bf16 is emulated, and several times slower than fp32.
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    if torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.int8 if quantises else torch.float32

@@ -66,7 +66,7 @@ class FiledBank:
         wanted, places = np.unique(numbers.numpy(), return_inverse=True)
         rows, size = np.empty((len(wanted), sum(widths)), np.float16), 2 * sum(widths)
         edges = np.searchsorted(wanted, self._starts)
-        for part in np.flatnonzero(np.diff(edges)):
+        for part in np.flatnonzero(np.diff(edges)).tolist():
             own, into = wanted[edges[part] : edges[part + 1]] - self._starts[part], rows[edges[part] : edges[part + 1]]
             runs = [0, *(np.flatnonzero(np.diff(own) > 1) + 1).tolist(), len(own)]
             with self._local(self.parts[part].name).open("rb", buffering=0) as file:

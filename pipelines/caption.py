@@ -11,10 +11,11 @@ from typing import Any
 
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
+from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
-from uncap.models.config import digest
+from uncap.models.config import configure, digest
 from uncap.models.decoding import DecodingConfig
 from uncap.models.detectors import DetectorIdentity, load_detector
 from uncap.models.detectors.weights import cache_folder
@@ -23,11 +24,11 @@ from uncap.models.errors import InputError
 from uncap.pipelines.bundles import detector_of, read_bundle
 from uncap.pipelines.detection import detect_files
 from uncap.pipelines.extract import account, extract
-from uncap.pipelines.formats.limits import Limits, limits_from
+from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
 from uncap.pipelines.formats.terms import with_block_list
 from uncap.pipelines.progress import progress
-from uncap.pipelines.settings import restrict
+from uncap.pipelines.settings import ClusterConfig, CommandSettings, restrict
 from uncap.pipelines.store import Failure, Row, Store, read_shard
 
 # Up to these, starting Ray takes longer than the work.
@@ -47,17 +48,18 @@ class Captioning:
     weights: str | None
     precision: str
     limits: Limits
+    cluster: ClusterConfig
 
     @classmethod
     def of(
         cls, model: Location, settings: Mapping[str, Any] | None, precision: str, block: Location | None = None
     ) -> Captioning:
-        given = restrict(settings, "captioning", ("decoding", "limits", "detector.weights"))
-        limits, decoding = ({k: v for k, v in given.items() if k.startswith(part)} for part in ("limits", "decoding"))
+        given = restrict(settings, "captioning", ("decoding", "limits", "cluster", "detector.weights"))
+        decoding = {key: value for key, value in given.items() if key.startswith("decoding")}
+        chosen = configure(CommandSettings, {key: value for key, value in given.items() if key not in decoding})
         bundle = read_bundle(model)
-        recipe = bundle.recipe.with_settings(decoding)
-        within, weights = limits_from(limits), given.get("detector.weights")
-        return cls(model, bundle, with_block_list(recipe.decoding, block, within), weights, precision, within)
+        blocking = with_block_list(bundle.recipe.with_settings(decoding).decoding, block, chosen.limits)
+        return cls(model, bundle, blocking, chosen.detector.weights, precision, chosen.limits, chosen.cluster)
 
     @property
     def detector(self) -> DetectorIdentity:
@@ -140,7 +142,9 @@ def _caption_store(captioning: Captioning, store: Store, cluster: Cluster) -> di
         results = (_caption_rows(bundle, decoding, read_shard(store.location, shard)) for shard in store.shards)
     else:
         make_worker = partial(_ShardCaptioner, captioning.location, decoding, store.location)
-        results = run_on_actors(make_worker, store.shards, inference_workers(nodes_of(cluster), len(store.shards)))
+        check_nodes(cluster, [captioning.location, store.location])
+        workers = inference_workers(nodes_of(cluster), len(store.shards), cluster.gpus)
+        results = run_on_actors(make_worker, store.shards, workers, cluster.wait_seconds)
     captions: dict[str, Caption] = {}
     with progress("Captioning", len(store)) as advance:
         for result in results:

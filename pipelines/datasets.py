@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from uncap.cluster.claims import claimed
 from uncap.cluster.storage import Location
 from uncap.models.config import refuse_unknown
 from uncap.models.errors import InputError
@@ -131,7 +132,7 @@ def fetch(name: str, out: Location, mirror: str | None, seed: int, limits: Limit
     check_place(out)
     benchmark, folder = BENCHMARKS[name], out.local / DOWNLOADS
     log.info(benchmark.licence)
-    with out.claimed():
+    with claimed(out):
         folder.mkdir(exist_ok=True)
         captions, *archives = (
             download(f"{mirror.rstrip('/')}/{posixpath.basename(url)}" if mirror else url, folder)

@@ -8,6 +8,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from uncap.cluster.connection import this_node
+from uncap.cluster.outages import Outage, is_passing, patiently
 from uncap.cluster.storage import Location
 from uncap.models.detectors import Detector, DetectorIdentity, load_detector
 from uncap.models.images import ImageTooLarge, UnreadableImage, decode
@@ -33,6 +35,8 @@ def _prepare(detector: Detector, limits: Limits, image: ImageFile, data: bytes |
         # A limit may be raised before the next run, so only other faults of the content last.
         return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
     except Exception as error:
+        if isinstance(error, Outage) or is_passing(error):
+            raise
         reason = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
         return failure_of(image, reason, lasting=False)
     return _Prepared(image, fingerprint(data), picture.size, detector.prepare(picture))
@@ -77,6 +81,7 @@ class Extracted:
     images: int
     shard: str | None
     failures: list[Failure]
+    node: str = ""
 
 
 class ShardExtractor:
@@ -85,7 +90,7 @@ class ShardExtractor:
         self.detector = load_detector(detector, precision)
 
     def __call__(self, images: Sequence[ImageFile]) -> Extracted:
-        outcomes = list(detect_files(self.detector, images, self.limits))
+        outcomes = patiently(lambda: list(detect_files(self.detector, images, self.limits)), images[0].file)
         rows = [outcome for outcome in outcomes if isinstance(outcome, Row)]
         failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
-        return Extracted(len(images), write_shard(self.store, rows) if rows else None, failures)
+        return Extracted(len(images), write_shard(self.store, rows) if rows else None, failures, this_node())

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from uncap.cluster.actors import Fatal, run_on_actors
+from uncap.cluster.claims import claimed
 from uncap.cluster.connection import Cluster
-from uncap.cluster.resources import capacity, inference_workers, nodes_of
+from uncap.cluster.outages import Outage
+from uncap.cluster.preflight import check_nodes
+from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.config import digest
-from uncap.models.detectors import DetectorIdentity
+from uncap.models.detectors import DetectorIdentity, back_end
 from uncap.models.errors import InputError
 from uncap.pipelines.detection import Extracted, ShardExtractor, failure_of
 from uncap.pipelines.formats.limits import Limits
@@ -40,7 +43,7 @@ def extract(
     # Ordering by a hash makes a sample even, and part of every larger one.
     images = listing.images if sample is None else sorted(listing.images, key=lambda image: digest(image.id))[:sample]
     check_place(location, detector)
-    with location.claimed():
+    with claimed(location):
         store = open_or_create(location, detector)
         _recover(store, listing.images)
         waiting = _waiting(store, images, limits)
@@ -48,8 +51,13 @@ def extract(
             if waiting:
                 _detect(store, waiting, detector, cluster, limits, precision)
             _settle_vanished(store, listing, prune)
-        finally:
+        except Outage:
+            raise  # The next run takes in the shards that the manifest lacks.
+        except BaseException:
             store.save()
+            raise
+        store.save()
+        _recover(store, listing.images)  # A worker that was lost may have left a shard that was then made again.
     failures = [store.ledger[image.id] for image in images if image.id in store.ledger]
     skipped = listing.skipped + Counter({"outside --sample": len(listing.images) - len(images)})
     if done_before := len(images) - len(waiting):
@@ -136,20 +144,24 @@ def _detect(
     precision: str,
 ) -> None:
     nodes = nodes_of(cluster)
+    widest = inference_workers(nodes, len(images), cluster.gpus)
     # Small shards lose little to a stop and move the bar often; large sets need fewer, larger files.
-    smallest = 128 if any(node.gpus for node in nodes) else 16
-    size = min(max(len(images) // 256, smallest), 256, max(4, -(-len(images) // capacity(nodes))))
+    size = min(max(len(images) // 256, 128 if widest.gpus else 16), 256, max(4, -(-len(images) // widest.count)))
     jobs = [images[start : start + size] for start in range(0, len(images), size)]
-    workers = inference_workers(nodes, len(jobs))
+    sources = [image.file for image in images if image.stamp][:: len(images) // 3 + 1]
+    check_nodes(cluster, sources, [store.location], partial(back_end(detector.name).locate, detector))
+    workers = inference_workers(nodes, len(jobs), cluster.gpus)
     log.info(f"Detecting objects in {count(len(images), 'image')} with {detector.name}, on {workers}.")
     make_worker = partial(ShardExtractor, store.location, detector, precision, limits)
-    done, saved = 0, time.monotonic()
+    done, saved, by_node = 0, time.monotonic(), Counter[str]()
     with progress("Detecting", len(images)) as advance:
         while jobs:
             suspects: list[ImageFile] = []
-            for result in run_on_actors(make_worker, jobs, inference_workers(nodes_of(cluster), len(jobs))):
+            workers = inference_workers(nodes, len(jobs), cluster.gpus)
+            for result in run_on_actors(make_worker, jobs, workers, cluster.wait_seconds):
                 if not isinstance(result, Fatal):
                     done += _take_in(store, result)
+                    by_node[result.node] += result.images
                 elif len(job := jobs[result.job]) == 1:
                     done += _take_in(
                         store, Extracted(1, None, [failure_of(job[0], "it kills the worker that reads it")])
@@ -162,6 +174,8 @@ def _detect(
                 advance(done)
             # One by one, the images of a shard that killed its workers show which of them is to blame.
             jobs = [[image] for image in suspects]
+    if len(by_node) > 1:
+        log.info(f"Detected on the nodes {', '.join(f'{node} ({n:,})' for node, n in sorted(by_node.items()))}.")
 
 
 def _take_in(store: Store, result: Extracted) -> int:

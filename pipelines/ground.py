@@ -145,7 +145,8 @@ def _queries(store: Store, terms: Sequence[Term]) -> Tensor:
     # Phrases of like length share a batch, which then has little padding.
     phrases = sorted({sense for row in senses for sense in row}, key=lambda phrase: (len(phrase), phrase))
     key = digest(store.detector.checksum, phrases, versions()["uncap"])
-    embedded = dict(zip(phrases, remembered(key, lambda: _embed(store, phrases)), strict=True))
+    queries = remembered(f"queries-{key}", lambda: {"queries": _embed(store, phrases)})["queries"]
+    embedded = dict(zip(phrases, queries, strict=True))
     summed = torch.stack([torch.stack([embedded[sense] for sense in row]).sum(dim=0) for row in senses])
     return back_end(store.detector.name).blend(summed)
 

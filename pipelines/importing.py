@@ -9,6 +9,7 @@ from itertools import chain, islice
 import numpy as np
 import torch
 
+from uncap.cluster.claims import claimed
 from uncap.cluster.storage import Location
 from uncap.models.config import digest
 from uncap.models.detectors import DetectorIdentity
@@ -107,7 +108,7 @@ def import_features(
     identity = imported_identity(first.features.shape[-1], names, read_labels(attributes, limits))
     numbers = {name.strip(): number for number, listed in enumerate(names) for name in listed.split(",")}
     check_place(location, identity)
-    with location.claimed():
+    with claimed(location):
         store, seen, skipped = open_or_create(location, identity), set[str](), Counter[str]()
         entries = islice(read_features(source, limits), sample)
         while batch := list(islice(entries, _SHARD)):

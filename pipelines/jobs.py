@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import torch
 from safetensors.torch import load, save
 
+from uncap.cluster.connection import Cluster
+from uncap.cluster.outages import Outage
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
 from uncap.models.examples import Examples
@@ -81,14 +83,14 @@ class TrainingJob:
                 self.status.write(json.dumps(status).encode())
                 told = time.monotonic()
 
-    def run(self, examples: Examples, one_machine: bool, workers: Workers) -> tuple[dict[str, torch.Tensor], History]:
+    def run(self, examples: Examples, cluster: Cluster, workers: Workers) -> tuple[dict[str, torch.Tensor], History]:
         """Trains to the end, unless that is done, and gives the weights."""
         from uncap.cluster.trainers import run_on_trainers
 
         if not self.checkpoint.exists() or len(read_checkpoint(self.checkpoint.read())[1]) < self.config.all_epochs:
             self.folder.delete_drafts()
             with self._watching(self.config.all_epochs * self.config.steps_per_epoch(len(examples.training))):
-                run_on_trainers(self, one_machine, workers)
+                run_on_trainers(self, cluster.own, workers, cluster.wait_seconds)
         return read_checkpoint(self.checkpoint.read())
 
     @contextlib.contextmanager
@@ -102,7 +104,7 @@ class TrainingJob:
             first, stopping = 0, False
             while not stopping:
                 stopping = stop.wait(0.5)
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, Outage):
                     status = json.loads(self.status.read())
                     if epochs is None:
                         epochs = sum(row["step"] <= status["first"] for row in status["history"])

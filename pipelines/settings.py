@@ -7,6 +7,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field
 
+from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
 from uncap.models.config import Config, configure, flatten, keys_of, refuse_unknown
 from uncap.models.detectors import DetectorConfig, back_end
@@ -34,11 +35,22 @@ class SweepConfig(Config):
     """Its share of a GPU, where there are GPUs."""
 
 
+class ClusterConfig(Config):
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    """Each worker's share of a GPU; by default a whole one if there are any. 0 keeps to the CPUs."""
+    wait_seconds: float = Field(default=1800, gt=0)
+    """How long a stage waits for a busy or growing cluster to have room, or for a node to answer."""
+
+    def at(self, address: str | None) -> Cluster:
+        return Cluster(address, self.gpus, self.wait_seconds)
+
+
 class CommandSettings(Config):
     """The settings that are no part of a recipe."""
 
     detector: DetectorConfig = DetectorConfig()
     limits: Limits = Limits()
+    cluster: ClusterConfig = ClusterConfig()
     sweep: SweepConfig = SweepConfig()
 
 
@@ -46,6 +58,7 @@ class CommandSettings(Config):
 class Settings:
     detector: DetectorConfig
     limits: Limits
+    cluster: ClusterConfig
     sweep: SweepConfig
     recipe: Recipe
     given: frozenset[str]
@@ -110,4 +123,4 @@ def gather(
     inputs = configure(CommandSettings, of_inputs)
     back_end(inputs.detector.name)
     recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
-    return Settings(inputs.detector, inputs.limits, inputs.sweep, recipe, frozenset(values))
+    return Settings(inputs.detector, inputs.limits, inputs.cluster, inputs.sweep, recipe, frozenset(values))

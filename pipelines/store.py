@@ -86,8 +86,9 @@ def write_shard(store: Location, rows: Sequence[Row]) -> str:
 
 def _read_table(store: Location, shard: str, columns: list[str] | None = None) -> pyarrow.Table:
     try:
-        with (store / SHARDS / shard).open() as file:
-            return parquet.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+        return (store / SHARDS / shard).read_with(
+            lambda file: parquet.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+        )
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(
             f"{store / SHARDS / shard} is missing or damaged ({error}). "

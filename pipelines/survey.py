@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
-from uncap.cluster.resources import cpu_workers, nodes_of
+from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.regions import Bank, Regions
 from uncap.models.scoring import Scorer, Sighting
@@ -79,7 +79,8 @@ class StoreSurvey:
         jobs, run = list(map(self._job, places.split(PART))), partial(_run, work, self.scorer)
         results: Iterator[R | Fatal] = map(run, jobs)
         if self.cluster and len(jobs) > 1:
-            results = run_on_actors(lambda: run, jobs, cpu_workers(nodes_of(self.cluster), len(jobs)), ordered=True)
+            workers = inference_workers(nodes_of(self.cluster), len(jobs), gpus=0)
+            results = run_on_actors(lambda: run, jobs, workers, self.cluster.wait_seconds, ordered=True)
         with progress("Going through the regions", len(places)) as advance:
             for done, result in enumerate(results, 1):
                 if isinstance(result, Fatal):

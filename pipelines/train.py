@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from uncap.cluster.connection import Cluster
+from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import Workers, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
@@ -55,12 +56,11 @@ def train_extractor(
     job, unused = TrainingJob(folder, task, task.config), Scorer(store.detector.name, torch.empty(0, 0))
     examples = job.examples(lambda bank: task.examples(StoreSurvey(store, ids, unused, cluster, bank)))
     planned = plan_workers(cluster, workers)
-    return Extractor(task.labels, folded(job.run(examples, cluster.own, planned)[0]))
+    return Extractor(task.labels, folded(job.run(examples, cluster, planned)[0]))
 
 
 def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
-    nodes = nodes_of(cluster)
-    return training_workers(nodes, wanted, can_grow=not cluster.own)
+    return training_workers(nodes_of(cluster), wanted, cluster.gpus)
 
 
 def train(
@@ -74,6 +74,7 @@ def train(
     if config and config["key"] == key and run.finished():
         log.info(f"{run.location} is trained already.")
         return
+    check_nodes(cluster, [store.location], [run.location])
     folder = run.checkpoints / key
     extractor = train_extractor(store, ids, text, recipe, folder / "extractor", cluster, workers)
     kinds, kept = recipe.build_pairing().term_kinds, folder / "grounding.safetensors"
@@ -88,7 +89,7 @@ def train(
     examples = job.examples(lambda bank: grounded.examples(recipe, bank, cluster))
     log.info(f"Object coverage: the training inputs show {examples.pairs.coverage:.0%} of the objects that are named.")
     log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
-    weights, history = job.run(examples, cluster.own, planned)
+    weights, history = job.run(examples, cluster, planned)
     bundle = assemble(recipe, grounded, examples, weights, {"run": key, "last_epoch": history[-1]})
     run.write_history(history)
     (run.location / REPORT).write(report(run.location.name, bundle, history, grounded, examples))

@@ -12,7 +12,8 @@ import yaml
 from optuna.distributions import distribution_to_json
 
 from uncap.cluster.connection import Cluster
-from uncap.cluster.resources import capacity, nodes_of, training_workers
+from uncap.cluster.preflight import check_nodes
+from uncap.cluster.resources import Workers, await_room, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.config import digest
 from uncap.models.errors import InputError
@@ -160,17 +161,18 @@ class Sweep:
         config, recipe, nodes = self.settings.sweep, self.settings.recipe, nodes_of(cluster)
         from uncap.tune.search import search
 
-        gpus = sum(node.gpus for node in nodes)
         if workers and workers > 1:
-            team = replace(training_workers(nodes, workers, can_grow=not cluster.own), cpus=config.cpus)
+            each = team = replace(training_workers(nodes, workers, cluster.gpus), cpus=config.cpus)
             # The trial itself only waits, and must not hold a CPU that its workers need.
-            at_once, resources = capacity(nodes) // workers // (1 if gpus else config.cpus), {"memory": float(1 << 20)}
+            resources = {"memory": float(1 << 20)}
         else:
-            team, resources = None, {"CPU": float(config.cpus)} | ({"GPU": config.gpus} if gpus and config.gpus else {})
-            at_once = sum(node.cpus // config.cpus for node in nodes)
-            at_once = min(at_once, int(gpus / config.gpus)) if "GPU" in resources else at_once
-        if not at_once and cluster.own:
-            raise InputError(f"no trial fits on this machine with sweep.cpus={config.cpus}. Ask for fewer.")
+            on_gpus = cluster.gpus != 0 and any(node.gpus for node in nodes)
+            each, team = Workers(1, config.cpus, config.gpus * on_gpus), None
+            resources = each.resources
+        if not (at_once := each.fitting(nodes) // each.count):
+            raise InputError(f"no trial fits on the cluster with sweep.cpus={config.cpus}. Ask for fewer.")
+        check_nodes(cluster, [self.store.location], [self.location])
+        await_room(each, cluster.wait_seconds)
 
         grounded, judge = self._hold_out(cluster, workers)
         grounded.require_overlap()
@@ -185,6 +187,7 @@ class Sweep:
             judge,
             team,
             cluster.own,
+            cluster.wait_seconds,
             QUARTERS if config.early_stopping else QUARTERS[-1:],
         )
         with progress("Trials", trials) as advance:
@@ -195,7 +198,7 @@ class Sweep:
                     self.space,
                     config,
                     left,
-                    at_once=max(1, at_once),
+                    at_once=at_once,
                     resources=resources,
                     advance=advance,
                 )

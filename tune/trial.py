@@ -37,6 +37,7 @@ class Trial:
     judge: Judge
     workers: Workers | None
     one_machine: bool
+    wait: float
     quarters: tuple[int, ...]
     """After how many quarters of its training it is judged."""
 
@@ -88,5 +89,5 @@ class Trial:
 
         torch.set_num_threads(1)
         for stop in stops:
-            run_on_trainers(partial(job, until=stop), self.one_machine, workers)
+            run_on_trainers(partial(job, until=stop), self.one_machine, workers, self.wait)
             yield read_checkpoint(job.checkpoint.read())

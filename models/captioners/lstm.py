@@ -64,7 +64,8 @@ class Lstm(Captioner):
     def explore(self, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(batch, m) terms -> their mean embedding, and the explorer's rows with their mask."""
         concepts, present = self.embed_concepts(terms), terms != NO_CONCEPT
-        return masked_mean(concepts, present), *self.explorer(concepts, self.term_kinds[terms], present)
+        rows, asked = self.explorer(concepts, self.term_kinds[terms], present)
+        return masked_mean(concepts, present), rows, asked
 
     def remember(self, beside: Tensor, rows: Tensor, present: Tensor, opening: Tensor | None = None) -> Memory:
         keys = self.key(rows) if self.attends else rows

@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uncap.models.config import Config
+from uncap.models.detectors import int8
 from uncap.models.detectors.weights import checksum, fetch, pin
 from uncap.models.devices import inference_dtype
 from uncap.models.errors import InputError
@@ -83,11 +84,13 @@ class Detector(ABC):
     absent_logit: ClassVar[float] = -4.0
     """A term whose logit is lower than this is not even worth a guess."""
     reads_images: ClassVar[bool] = True
+    quantises: ClassVar[bool] = False
+    """Whether it can run in int8."""
 
     def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
         self.identity = identity
         self.device = device
-        self.dtype = inference_dtype(precision, self.device)
+        self.dtype = inference_dtype(precision, device, self.quantises and int8.available())
         self.folder = self.locate(identity)
 
     @classmethod
@@ -161,7 +164,7 @@ class Detector(ABC):
                 layer.to(self.dtype)
 
     def _autocast(self) -> torch.autocast:
-        if self.dtype == torch.float32:
+        if self.dtype in (torch.float32, torch.int8):
             return torch.autocast(self.device.type, enabled=False)
         return torch.autocast(self.device.type, self.dtype)
 

@@ -19,18 +19,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uncap"
 
 
-def remembered(key: str, make: Callable[[], Tensor]) -> Tensor:
-    """Queries that take seconds to make, kept in the cache folder."""
-    path = cache_folder() / f"queries-{key}.safetensors"
+def remembered(key: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Tensors that take seconds to make, kept in the cache folder."""
+    path = cache_folder() / f"{key}.safetensors"
     with suppress(OSError, SafetensorError):
-        return load_file(path)["queries"]
-    queries = make()
+        return load_file(path)
+    tensors, partial = make(), path.with_suffix(f".{os.getpid()}")
     with suppress(OSError, SafetensorError):  # A read-only home only costs time.
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        save_file({"queries": queries}, partial)
-        partial.replace(path)
-    return queries
+        try:
+            save_file(tensors, partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return tensors
 
 
 def cached(name: str, files: tuple[str, ...], revision: str | None = None) -> Path | None:

@@ -100,8 +100,7 @@ def _stamp(file: Location, info: fs.FileInfo | None = None) -> str:
 
 def _head(file: Location) -> bytes:
     try:
-        with file.open() as stream:
-            return bytes(stream.read(4096))
+        return file.read_with(lambda stream: bytes(stream.read(4096)))
     except (OSError, UnicodeError):
         return b""
 
@@ -109,9 +108,7 @@ def _head(file: Location) -> bytes:
 def _walk(folder: Location) -> Iterator[ImageFile]:
     """Every file under the folder, image or not. Links are followed, but no folder is entered twice."""
     if not folder.local:
-        for info in folder.file_system.get_file_info(
-            fs.FileSelector(folder.path, recursive=True, allow_not_found=True)
-        ):
+        for info in folder.below():
             if info.is_file:
                 name = info.path.removeprefix(folder.path).lstrip("/")
                 yield ImageFile(name, folder / name, _stamp(folder / name, info))

@@ -32,7 +32,6 @@ def extract(
     address: str | None = None,
 ) -> str:
     """Detects the objects in the images that the store `out` lacks, or imports them. Returns the store's path."""
-    from uncap.cluster.connection import Cluster
     from uncap.models.detectors import identify
     from uncap.models.errors import InputError
     from uncap.pipelines import extract as stage
@@ -42,7 +41,7 @@ def extract(
     from uncap.pipelines.settings import gather
 
     check_options(precision, sample=sample)
-    chosen = gather("extract", ("detector", "limits"), maybe(config), settings, {"detector.name": detector})
+    chosen = gather("extract", ("detector", "limits", "cluster"), maybe(config), settings, {"detector.name": detector})
     if (images is None) == (from_features is None):
         raise InputError("say where the regions come from in one way: --images or --from-features.")
     if images is None:
@@ -59,7 +58,7 @@ def extract(
         list_images(at(images), chosen.limits),
         identify(chosen.detector, read_labels(maybe(classes), chosen.limits)),
     )
-    with Cluster(address) as cluster:
+    with chosen.cluster.at(address) as cluster:
         stage.extract(
             listing, at(out), identity, cluster, limits=chosen.limits, precision=precision, sample=sample, prune=prune
         )
@@ -93,7 +92,7 @@ def train(
     """Trains a captioner in the run folder `out`, or continues to, and returns the path of its model."""
     chosen, files = training_settings("train", (), locals())
 
-    from uncap.cluster.connection import Cluster
+    from uncap.cluster.claims import claimed
     from uncap.pipelines import train as stage
     from uncap.pipelines.corpora import read_corpus
     from uncap.pipelines.runs import Run
@@ -103,7 +102,7 @@ def train(
     text = read_corpus(files, chosen.recipe, chosen.limits)
     stage.check_ids(text, regions.ids)
     run.check(chosen.recipe, text.inputs(), overwrite, regions.location)
-    with run.location.claimed(), Cluster(address) as cluster:
+    with claimed(run.location), chosen.cluster.at(address) as cluster:
         stage.train(regions, text, chosen.recipe, run, cluster, workers, overwrite)
     return run.model.uri
 
@@ -141,7 +140,8 @@ def fit(
     """`extract` and then `train`, on one cluster. Returns the path of the model."""
     chosen, files = training_settings("fit", ("detector",), locals())
 
-    from uncap.cluster.connection import Cluster
+    from uncap.cluster.claims import claimed
+    from uncap.cluster.preflight import check_nodes
     from uncap.models.detectors import identify
     from uncap.models.errors import InputError
     from uncap.pipelines import extract as extraction
@@ -161,9 +161,10 @@ def fit(
     run.check(recipe, text.inputs(), overwrite, place)
     identity = identify(chosen.detector, read_labels(maybe(classes), chosen.limits))
     extraction.check_place(place, identity)
-    with run.location.claimed(), Cluster(address) as cluster:
+    with claimed(run.location), chosen.cluster.at(address) as cluster:
         if workers is not None:
             training.plan_workers(cluster, workers)
+        check_nodes(cluster, writes=[run.location])
         regions = extraction.extract(
             listing, place, identity, cluster, limits=limits, precision=precision, sample=sample, prune=prune
         )
@@ -200,13 +201,13 @@ def sweep(
     """`uncap tune`: searches for better settings in the folder `out`, and returns the path of the best model."""
     chosen, files = training_settings("tune", ("sweep",), locals())
 
-    from uncap.cluster.connection import Cluster
+    from uncap.cluster.claims import claimed
     from uncap.pipelines.store import Store
     from uncap.tune.sweep import Sweep
 
     check_options(trials=trials)
     planned = Sweep.plan(at(out), Store.open(at(store)), files, chosen, maybe(space), maybe(references))
-    with planned.location.claimed(), Cluster(address) as cluster:
+    with claimed(planned.location), chosen.cluster.at(address) as cluster:
         return planned.run(cluster, trials, workers).uri
 
 
@@ -225,7 +226,6 @@ def caption(
     address: str | None = None,
 ) -> list[dict[str, Any]]:
     """Captions a source of images, a list of image files, or a store. Returns COCO results."""
-    from uncap.cluster.connection import Cluster
     from uncap.pipelines import caption as stage
     from uncap.pipelines.formats.captions import results
     from uncap.pipelines.outputs import Outputs
@@ -234,7 +234,10 @@ def caption(
     captioning = stage.Captioning.of(at(model), settings, precision, maybe(block))
     subject = stage.find_subject(images, maybe(store), captioning)
     outputs = Outputs(subject, maybe(out), sidecars, overwrite, maybe(html), captioning.limits)
-    with Cluster(address) as cluster, stage.captioned(captioning, subject, outputs.out, cluster) as captions:
+    with (
+        captioning.cluster.at(address) as cluster,
+        stage.captioned(captioning, subject, outputs.out, cluster) as captions,
+    ):
         outputs.write(captions)
     return results(captions)
 

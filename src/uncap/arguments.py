@@ -19,7 +19,10 @@ Settings = Mapping[str, Any]
 def at(place: Place) -> Location:
     from uncap.cluster.storage import Location
 
-    return Location.of(place)
+    location = Location.of(place)
+    if not location.local:
+        location.reach()
+    return location
 
 
 def maybe(place: Place | None) -> Location | None:
@@ -47,7 +50,7 @@ def training_settings(
     check_options(workers=given["workers"])
     options = {"method": given["method"], "seed": given["seed"], "corpus.language": given["language"]}
     options["detector.name"] = given.get("detector")
-    sections = (*TRAINING_SECTIONS, "limits", *sections)
+    sections = (*TRAINING_SECTIONS, "limits", "cluster", *sections)
     chosen = gather(command, sections, maybe(given["config"]), given["settings"], options, given["preset"])
     decoding = with_block_list(chosen.recipe.decoding, maybe(given["block"]), chosen.limits)
     files = ("sentences", "pairs", "terms", "dictionary", "relationships", "labels", "exclude")

@@ -47,6 +47,7 @@ def _package(name: str) -> Finding:
 def _devices() -> Iterator[Finding]:
     import torch
 
+    from uncap.models.detectors import int8
     from uncap.models.devices import best_device, inference_dtype
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -62,7 +63,7 @@ def _devices() -> Iterator[Finding]:
     yield Finding(
         "ok",
         "precision",
-        f"{str(inference_dtype('auto', best_device())).removeprefix('torch.')} for detectors",
+        f"{str(inference_dtype('auto', best_device(), int8.available())).removeprefix('torch.')} for owlvit",
     )
 
 

@@ -29,10 +29,9 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_weights_of_an_u
         world.sentences,
         *words(SMALL | settings),
     ]
-    status = tmp_path / "broken" / "checkpoints" / "status.json"
 
     def step():
-        return json.loads(status.read_text())["step"] if status.exists() else 0
+        return sum(json.loads(file.read_text())["step"] for file in tmp_path.glob("broken/checkpoints/*/status.json"))
 
     with Running([*command, "--out", tmp_path / "broken"], tmp_path / "log") as first:
         first.until(lambda: step() > 100)

@@ -313,6 +313,7 @@ def data(
     verbose: o.Verbose = False,
 ) -> None:
     """Split a paired set into images, sentences about other images, and a test set."""
+    from uncap.cluster.claims import claimed
     from uncap.pipelines import datasets, unpair
     from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.formats.records import read_records
@@ -326,7 +327,7 @@ def data(
     elif images and pairs and not mirror:
         unpair.check_place(at(out))
         listed, records = list_images(at(images), limits), read_records(at(pairs), limits, column=column)
-        with at(out).claimed():
+        with claimed(at(out)):
             unpair.unpair(listed.images, records.kept, at(pairs), at(out), seed, limits)
     else:
         raise InputError("unpair takes --images SRC and --pairs FILE, and no --mirror.")

@@ -65,7 +65,7 @@ Labels = Annotated[
 ]
 Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
 Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
-Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16 or fp16.")]
+Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16, fp16 or int8.")]
 Method = Annotated[
     str | None,
     Option(metavar="NAME", help="matched (the default), object-centric, sre-fine, sre-coarse, or a baseline."),

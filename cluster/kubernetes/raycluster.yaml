@@ -1,0 +1,41 @@
+# A standing cluster for `ray job submit`. GPU workers start when a job asks for them.
+# The secret `uncap` holds the storage's AWS_* variables.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: uncap
+spec:
+  rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
+  headGroupSpec:
+    rayStartParams: {num-cpus: "0"} # It runs the driver, and no workers.
+    template:
+      spec:
+        restartPolicy: Never
+        containers:
+          - name: ray
+            image: &image uncap:latest # Your build of cluster/Dockerfile.
+            envFrom: &secrets
+              - secretRef: {name: uncap}
+            resources:
+              requests: {cpu: "2", memory: 8Gi}
+              limits: {cpu: "2", memory: 8Gi}
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {}
+      template:
+        spec:
+          restartPolicy: Never
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+          containers:
+            - name: ray
+              image: *image
+              envFrom: *secrets
+              resources:
+                requests: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "8", memory: 24Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,40 @@
+# Virtual machines on AWS, with up to eight GPU workers that start on demand. From the root of a checkout:
+#   pip wheel --no-deps --wheel-dir dist . && ray up cluster/vm.yaml && ray dashboard cluster/vm.yaml
+cluster_name: uncap
+max_workers: 8
+idle_timeout_minutes: 5
+provider:
+  type: aws
+  region: us-west-2
+auth:
+  ssh_user: ubuntu
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: uncap
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0} # It runs the driver, and no workers.
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      InstanceType: g6.2xlarge
+      BlockDeviceMappings: *disk
+      # Ray gives the head a role that reaches S3. The workers need one too.
+      IamInstanceProfile: {Name: ray-autoscaler-v1}
+file_mounts:
+  /tmp/uncap-wheel: dist
+setup_commands:
+  - pip install /tmp/uncap-wheel/uncap-*.whl
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379

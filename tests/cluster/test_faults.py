@@ -1,0 +1,153 @@
+"""What goes wrong on one machine. An image that kills its worker is in tests/pipelines/test_on_ray.py."""
+
+import contextlib
+import json
+import random
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load
+
+from processes import UNCAP, Running, wait_for
+from sites import TOKEN, assert_whole, listens, shards_of, shell
+from uncap.cluster import claims, outages
+from uncap.cluster.errors import Unavailable
+from uncap.cluster.storage import Location
+from uncap.pipelines.bundles import read_bundle
+from world import SMALL, words
+
+pytestmark = pytest.mark.cluster
+
+LONG = {"training.epochs": 12, "training.checkpoint_steps": 20, "captioner.feature_noise": 0}
+
+
+def finish(command, tmp_path):
+    with Running(command, tmp_path / "last.log") as last:
+        assert last.wait(600) == 0, last.log.read_text()
+    return last.log.read_text()
+
+
+def kill_one(running, title):
+    running.until(lambda: any(title in " ".join(process.cmdline()) for process in running.family()))
+    next(process for process in running.family() if title in " ".join(process.cmdline())).kill()
+
+
+def step_of(run):
+    with contextlib.suppress(FileNotFoundError):
+        for key in (run / "checkpoints").children():
+            return json.loads((run / "checkpoints" / key / "status.json").read())["step"]
+    return 0
+
+
+def test_extraction_outlives_a_killed_actor_and_an_outage(s3, photos, tiny, tmp_path):
+    store = Location.of("s3://my-bucket/outage")
+    command = [*UNCAP, "extract", "--images", photos.remote, "--out", store, *words(tiny.settings)]
+    with Running(command, tmp_path / "log") as job:
+        job.until(lambda: len(shards_of(store)) >= 2)
+        s3.gateway.kill_family()
+        try:
+            job.until(lambda: "does not answer" in job.log.read_text())
+            kill_one(job, "ray::MapWorker")
+            time.sleep(10)
+        finally:
+            s3.start()
+        assert len(shards_of(store)) < 20
+        assert job.wait(600) == 0 and "A worker was lost" in job.log.read_text(), job.log.read_text()
+    assert list(assert_whole(store, photos.names).ledger) == ["empty.jpg"]
+
+
+def test_storage_that_stays_away_is_an_error_of_its_own(s3, photos, tiny, monkeypatch, uncap_says):
+    from uncap.pipelines.detection import ShardExtractor
+    from uncap.pipelines.formats.limits import Limits
+    from uncap.pipelines.formats.sources import list_images
+
+    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
+    images = list_images(photos.remote, Limits()).images[:2]
+    s3.gateway.kill_family()
+    try:
+        with pytest.raises(outages.Outage):  # And no image goes into the ledger for it.
+            ShardExtractor(photos.remote.parent / "never", tiny.identity, "fp32", Limits())(images)
+        said = uncap_says("inspect", photos.remote)
+        assert said.status == 2 and "Check the bucket, the endpoint and the keys" in said.err
+    finally:
+        s3.start()
+
+
+def test_a_lease_refuses_a_second_writer_and_runs_out_once_its_holder_is_dead(s3, monkeypatch):
+    monkeypatch.setattr(claims, "RENEWAL_SECONDS", 0.3)
+    folder = Location.of("s3://my-bucket/leased")
+    (folder / ".dead.lock").write(b"never renewed")
+    with claims.claimed(folder):
+        with pytest.raises(Unavailable, match="another uncap"), claims.claimed(folder):
+            pass
+        [lease] = folder.listing()
+    assert lease != ".dead.lock" and not folder.listing()
+    with pytest.raises(Unavailable, match="another uncap"), claims.claimed(folder):
+        (folder / next(iter(folder.listing()))).delete()  # As a writer does that takes us for dead.
+        wait_for(lambda: False, 20)
+
+
+def test_training_outlives_a_killed_worker_and_resumes_on_another_number(s3, world, tmp_path):
+    run = Location.of("s3://my-bucket/killed")
+    inputs = ["--store", s3.upload(world.store.location.local, "world"), "--sentences", world.sentences]
+    settings = LONG | {"training.learning_rate": 1e-3, "training.epochs": 30}
+    command = [*UNCAP, "train", *inputs, "--out", run, *words(SMALL | settings)]
+    with Running([*command, "--workers", 2], tmp_path / "log") as job:
+        job.until(lambda: step_of(run) >= 40)
+        kill_one(job, "ray::RayTrainWorker")
+        job.until(lambda: "Resuming from step" in job.log.read_text())
+    assert "A training worker failed" in job.log.read_text() and step_of(run) < 1500
+    assert "Resuming from step" in finish([*command, "--workers", 1], tmp_path)
+    ours, unbroken = read_bundle(run), world.train("matched", settings)
+    assert ours.facts["last_epoch"]["step"] == 1500
+    assert ours.facts["last_epoch"]["loss"] == pytest.approx(unbroken.facts["last_epoch"]["loss"], abs=0.005)
+
+
+def test_a_driver_that_is_killed_at_random_moments_ends_as_an_unbroken_one(photos, tiny, world, tmp_path):
+    run, chance, finished = Location.of(tmp_path / "run"), random.Random(0), set()
+    inputs = ["--images", photos.local, "--sentences", world.sentences]
+    command = [*UNCAP, "fit", *inputs, "--out", run, *words(tiny.settings | SMALL | LONG)]
+    for stage in ("Detecting objects", "Looking for", "Epoch 1 ", "Epoch 12 "):
+        with Running(command, tmp_path / "log") as job:
+            job.until(lambda stage=stage: stage in job.log.read_text() and shards_of(run / "store"))
+            time.sleep(chance.uniform(0, 1))
+            job.kill()
+            wait_for(lambda: not job.family(), 60)  # Nothing outlives it.
+        finished |= shards_of(run / "store")
+    finish(command, tmp_path)
+    store = assert_whole(run / "store", photos.names, finished)
+    unbroken = world.train("matched", LONG, store=store).captioner.state_dict()
+    torch.testing.assert_close(load((run / "model" / "captioner.safetensors").read()), unbroken, atol=2e-3, rtol=0)
+
+
+def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, tiny, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    shell(f"mount -t tmpfs -o size=64k none '{disk}'")
+    try:
+        store = Location.of(disk / "store")
+        command = [*UNCAP, "extract", "--images", photos.local, "--out", store, *words(tiny.settings)]
+        with Running(command, tmp_path / "log") as job:
+            assert job.wait(600) == 1 and "No space left on device" in job.log.read_text(), job.log.read_text()
+        assert (finished := shards_of(store)) and "Traceback" not in job.log.read_text()
+        shell(f"mount -o remount,size=16m '{disk}'")
+        finish(command, tmp_path)
+        assert_whole(store, photos.names, finished)
+    finally:
+        shell(f"umount --lazy '{disk}'")
+
+
+def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(s3, tmp_path):
+    script, home = Path(__file__).parents[2] / "cluster" / "local.sh", {"HOME": str(tmp_path)}
+    with Running([script], tmp_path / "log", env=home) as nodes:
+        nodes.until(lambda: "nodes are up" in nodes.log.read_text())
+        count = "import ray; ray.init(); print('nodes:', len(ray.nodes()))"
+        submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--", "python", "-c", count]
+        with Running(submit, tmp_path / "job", env=home | {"RAY_AUTH_MODE": TOKEN["RAY_AUTH_MODE"]}) as job:
+            assert job.wait(300) == 0 and "nodes: 2" in job.log.read_text(), job.log.read_text()
+        open_ports = [c.laddr for p in nodes.family() for c in p.net_connections() if c.status == "LISTEN"]
+        assert {address.ip.removeprefix("::ffff:") for address in open_ports} == {"127.0.0.1"}
+        nodes.terminate()
+        wait_for(lambda: not nodes.family(), 90)
+    assert not listens("127.0.0.1", 6379)
