@@ -32,8 +32,9 @@ class DataSet:
         return self.work / "stores" / f"{self.facts[role].replace('/', '-')}-{self.facts.get('detector', 'owlvit')}"
 
     def extract(self) -> None:
+        """In fp32, so that the figures do not depend on the processor."""
         for role in ("images", "test"):
-            uncap.extract(self.path(role), self.place(role), detector=self.facts.get("detector"))
+            uncap.extract(self.path(role), self.place(role), detector=self.facts.get("detector"), precision="fp32")
 
     def store(self, role: str) -> Store:
         return Store.open(Location.of(self.place(role)))

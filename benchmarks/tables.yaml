@@ -163,10 +163,17 @@ tables:
   self-critical:
     set: flickr8k
     seeds: 1
-    sizes: {<<: *lstm, method: sre-fine, system: unguarded, training.epochs: 4, training.max_epoch: 10000}
+    sizes:
+      <<: *lstm
+      method: sre-fine
+      system: unguarded
+      corpus.held_out: 0.1
+      training.epochs: 4
+      training.max_epoch: 10000
+      training.label_smoothing: 0
     against: cross-entropy
     columns: [Reward before, Reward, Unfinished]
     rows:
       cross-entropy: {}
-      4 samples: {training.self_critical_epochs: 1, seeds: 3}
+      4 samples: {training.self_critical_epochs: 1, seeds: 2}
       1 sample against the greedy caption: {training.self_critical_epochs: 1, training.self_critical_samples: 1}

@@ -12,6 +12,7 @@ from uncap.models.scenes import Scenes
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 
 _DOCUMENTS = 100_000
+_UNWRITTEN = [PAD, START, UNKNOWN]
 
 
 @torch.no_grad()
@@ -22,7 +23,7 @@ def roll_out(captioner: Captioner, scenes: Scenes, samples: int, max_length: int
     last, rows = torch.full_like(captions[..., 0], START), torch.arange(len(scenes), device=device)
     for length in range(max_length):
         logits = decoding.step(last).float()
-        logits[..., [PAD, START, UNKNOWN]] = -torch.inf
+        logits[..., _UNWRITTEN] = -torch.inf
         # Inverting the cumulative sum takes one random number a caption, where `multinomial` takes one a word.
         reached = logits[:, 1:].softmax(dim=-1).cumsum(dim=-1)
         sampled = torch.searchsorted(reached, reached[..., -1:] * (1 - torch.rand_like(reached[..., -1:])))[..., 0]
@@ -67,5 +68,7 @@ class SelfCritic:
         scenes = batch.scenes[torch.arange(len(sampled), device=sampled.device) // samples]
         logits = network(scenes, functional.pad(sampled[:, :-1], (1, 0), value=START), wanted)
         advantage = (earned - baseline).reshape(-1, 1).expand_as(sampled)[wanted]
-        surprise = functional.cross_entropy(logits.float(), sampled[wanted], reduction="none")
+        # As in sampling; or every caption could be made less likely by favouring a token that is never drawn.
+        logits = logits.float().index_fill(1, sampled.new_tensor(_UNWRITTEN), -torch.inf)
+        surprise = functional.cross_entropy(logits, sampled[wanted], reduction="none")
         return (advantage * surprise).sum() / samples, greedy.sum()

@@ -44,7 +44,7 @@ class TrainingConfig(Config):
     """Gradients are clipped to this norm; null for no clipping."""
     self_critical_epochs: int = Field(default=0, ge=0)
     """Further epochs of self-critical training with a CIDEr reward."""
-    self_critical_rate: float = Field(default=1e-4, gt=0)
+    self_critical_rate: float = Field(default=2e-4, gt=0)
     """The learning rate of those."""
     self_critical_samples: int = Field(default=4, ge=1)
     """Captions sampled for each sentence. One must beat the greedy caption, as in SRE; several, each other's mean."""

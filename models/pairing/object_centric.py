@@ -4,6 +4,7 @@ Each object that a sentence names gets one region, from any image. An object wit
 has that attribute too, and the two objects of a triplet get two regions of one image.
 """
 
+import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -57,6 +58,15 @@ def show_objects(seen: Sighting, grounding: Grounding, config: ShownConfig) -> S
     return Scenes.of(regions.best(slots, merit, config.shown))
 
 
+def _apart(wants: Mapping[Want, Sequence[int]], chance: random.Random) -> dict[Want, Sequence[int]]:
+    """Some of the wants, no two of one object, since an image shows each object once. Attributes come first."""
+    kept: dict[Want, Sequence[int]] = {}
+    for want in sorted(wants, key=lambda want: (len(wants[want]), chance.random())):
+        if not any(term in stands for stands in kept.values() for term in wants[want]):
+            kept[want] = wants[want]
+    return kept
+
+
 class ObjectCentric(Pairing[ObjectCentricConfig]):
     @property
     def term_kinds(self) -> TermKinds:
@@ -82,14 +92,14 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
         mined = mine(torch.tensor(wants), material, self.config.bank_size, self.config.max_regions)
         pools = {want: pool for pool, want in enumerate(wants) if mined.row(pool)}
 
-        needs, covered, generator = [], 0, torch.Generator().manual_seed(0)
+        needs, covered, generator, chance = [], 0, torch.Generator().manual_seed(0), random.Random(0)
         for named, extras in zip(objects, richer, strict=True):
             draws = torch.rand(len(named), generator=generator).tolist()
             kept = [t for t, draw in zip(named, draws, strict=True) if draw < self.config.coverage and (t, t) in pools]
             extras = {want: stands for want, stands in extras.items() if want in pools and set(stands) <= set(kept)}
-            replaced = (
-                {term for stands in extras.values() for term in stands} if self.config.richer == "replace" else ()
-            )
+            if self.config.richer == "replace":
+                extras = _apart(extras, chance)
+            replaced = {term for stands in extras.values() for term in stands if self.config.richer == "replace"}
             needs.append([pools[want] for want in [*((t, t) for t in kept if t not in replaced), *extras]])
             covered += len(kept)
 
@@ -109,7 +119,7 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
 
         known = partial(known_as, numbers)
         richer: dict[Want, Sequence[int]] = {}
-        for name, attribute in sorted(graph.attributes) if self.config.attributes else ():
+        for name, attribute in graph.qualities if self.config.attributes else ():
             if (term := numbers.get(f"{attribute} {known(name)}")) is not None and known(name) in numbers:
                 richer[term, term] = [numbers[known(name)]]
         # A triplet matches on its subject and object alone (OC, section 4.2).

@@ -167,3 +167,11 @@ def english_share(counts: Counter[str]) -> float:
     frequent = counts.most_common(300)
     known = sum(count for word, count in frequent if is_known(word))
     return known / sum(count for _, count in frequent)
+
+
+@lru_cache(maxsize=200_000)
+def participle(verb: str) -> str:
+    """Of a verb in its plain form: "run" -> "running"."""
+    from lemminflect import getInflection
+
+    return str(next(iter(getInflection(verb, "VBG", inflect_oov=False)), verb))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from uncap.models.text.english import NUMBERS, lemmas, singular, word_set
+from uncap.models.text.english import NUMBERS, lemmas, participle, singular, word_set
 from uncap.models.text.tagging import Tag, tag
 
 _PLACES = re.compile(
@@ -33,6 +33,13 @@ class Graph:
     attributes: set[tuple[str, str]] = field(default_factory=set)
     """Object, attribute."""
     triplets: set[tuple[str, str, str]] = field(default_factory=set)
+    actions: set[tuple[str, str]] = field(default_factory=set)
+    """Subject, and the participle of a verb without an object."""
+
+    @property
+    def qualities(self) -> list[tuple[str, str]]:
+        """What a detector calls attributes: Visual Genome's include "running" and "sitting"."""
+        return sorted(self.attributes | self.actions)
 
 
 def lemma(verb: str) -> str:
@@ -129,6 +136,8 @@ def parse(words: Sequence[str]) -> Graph:
             clause.noun(word, acts=any(after in ("verb", "auxiliary") for _, after in chunks[at + 1 : at + 2]))
         elif kind != "adjective":
             clause.link.append((word, kind))
+            if kind == "verb" and "noun" not in [after for _, after in chunks[at + 1 : at + 2]]:
+                graph.actions.update((subject, participle(lemma(word))) for subject in clause.subjects)
         elif clause.link and clause.link[-1][1] == "auxiliary" and word not in NUMBERS:
             graph.attributes.update((subject, word) for subject in clause.subjects)
     return graph

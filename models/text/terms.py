@@ -95,7 +95,7 @@ def qualified_terms(corpus: Corpus, objects: Sequence[Term], limit: int) -> list
     """The most frequent attribute-object pairs. A number is no property of one region, so it makes none."""
     names, counts = {term.name for term in objects}, Counter[str]()
     for graph in corpus.graphs:
-        for name, attribute in graph.attributes:
+        for name, attribute in graph.qualities:
             known = known_as(names, name)
             if known in names and not attribute.isdecimal():
                 counts[f"{attribute} {known}"] += 1
@@ -135,6 +135,6 @@ def find_mentions(corpus: Corpus, terms: Sequence[Term], nested: bool = False) -
 
     rows = list(map(mentions, corpus.words))
     for row, graph in zip(rows, corpus.graphs, strict=False) if qualified else ():
-        names = {f"{attribute} {known}" for name, attribute in graph.attributes for known in (name, name.split()[-1])}
+        names = {f"{attribute} {known}" for name, attribute in graph.qualities for known in (name, name.split()[-1])}
         row += sorted(qualified[name] for name in names & qualified.keys())
     return Ragged.of(rows)

@@ -130,7 +130,8 @@ def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, t
         command = [*UNCAP, "extract", "--images", photos.local, "--out", store, *words(tiny.settings)]
         with Running(command, tmp_path / "log") as job:
             assert job.wait(600) == 1 and "No space left on device" in job.log.read_text(), job.log.read_text()
-        assert (finished := shards_of(store)) and "Traceback" not in job.log.read_text()
+        finished = shards_of(store)
+        assert finished and "Traceback" not in job.log.read_text()
         shell(f"mount -o remount,size=16m '{disk}'")
         finish(command, tmp_path)
         assert_whole(store, photos.names, finished)

@@ -10,7 +10,7 @@ from uncap.models.ragged import Ragged
 from uncap.models.regions import Regions
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 from uncap.models.self_critical import SelfCritic
-from uncap.models.text.vocabulary import END, START
+from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 
 SIZES = {"width": 8, "heads": 2, "feed_forward": 6, "views": 3, "attention_width": 5, "residual": False}
 OBJECT, ATTRIBUTE, RELATION = range(3)
@@ -125,7 +125,8 @@ def test_equation_14(samples):
             baseline = greedy if samples == 1 else (sum(earned) - reward) / 2
             words = [token for token in captions[row, 1 + number].tolist() if token]
             tokens = torch.tensor([[START, *words[:-1]]])
-            chances = captioner(given[row : row + 1], tokens, tokens > 0).log_softmax(dim=1)
+            chances = captioner(given[row : row + 1], tokens, tokens > 0)
+            chances = chances.index_fill(1, torch.tensor([PAD, START, UNKNOWN]), -torch.inf).log_softmax(dim=1)
             expected -= (reward - baseline) * chances[range(len(words)), words].sum() / samples
     torch.manual_seed(1)
     assert abs(expected) > 0.01

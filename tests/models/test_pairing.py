@@ -132,3 +132,8 @@ def test_without_noise_a_sentences_concepts_are_its_own_words(world, tiny):
         "holding": "relation",
         "on": "relation",
     } | dict.fromkeys(["dog", "ball", "beach"], "object")
+
+
+def test_by_default_each_object_still_gets_one_region(world):
+    for words, regions in drawn(world, "object-centric")[1]:
+        assert sorted(name for name, _, _ in regions) == sorted(word for word in words if word in CLASSES)

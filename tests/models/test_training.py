@@ -90,3 +90,11 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.25)(torch.ones(301, 333))
     assert ((dropped == 0).float().mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.01)
     assert Dropout(0.25).eval()(dropped) is dropped
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_self_critical_training_raises_the_held_out_reward(seed, world):
+    settings = {"training.epochs": 1, "training.self_critical_epochs": 2, "training.self_critical_rate": 0.002}
+    training = world.training("sre-fine", settings | {"seed": seed, "corpus.held_out": 0.3, "pairing.added": 0})
+    list(training.steps())
+    assert training.history[-1]["held_out_reward"] > training.history[0]["held_out_reward"] + 0.1

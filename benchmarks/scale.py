@@ -1,0 +1,108 @@
+"""How each stage's time and memory grow with ten times the images and ten times the sentences.
+
+The stores are SYNTHETIC: the regions of a real store, repeated with noise. The sentences are real. Each size runs
+`uncap train` in a process of its own, and every process of its cluster is watched.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+from torch.nn import functional
+
+from machine import processor
+from uncap.cluster.storage import Location
+from uncap.pipelines.store import Store, write_shard
+
+# A stage ends with the first line that starts so.
+TRAINING = {
+    "reading the corpus": "Looking for",
+    "grounding": "The images hold",
+    "matching and the bank": "Object coverage",
+    "an epoch of 5,000 sentences": "Epoch 1 of",
+    "bundle and report": "The model is in",
+}
+SETTINGS = ("training.epochs=1", "training.max_epoch=5000")
+
+
+def synthetic_store(real: Store, place: Location, images: int, regions: int) -> None:
+    if (place / "manifest.json").exists():
+        return
+    rows, store = list(real.rows()), Store(place, real.detector, [], [])
+    generator = torch.Generator().manual_seed(0)
+    noise = 0.015 * torch.randn(4099, rows[0].regions.features.shape[1], generator=generator)
+    size = min(max(images // 256, 16), 256)  # As extraction would choose.
+    for start in range(0, images, size):
+        made = []
+        for number in range(start, min(start + size, images)):
+            row = rows[number % len(rows)]
+            kept = row.regions[:regions]
+            features = kept.features + noise[torch.randint(len(noise), (len(kept),), generator=generator)]
+            kept = replace(kept, features=functional.normalize(features, dim=1))
+            made.append(replace(row, id=f"{number:07}.jpg", source="", fingerprint=str(number), regions=kept))
+        store.add(write_shard(place, made))
+    store.save()
+
+
+def measure(command: list[object], stages: dict[str, str]) -> dict[str, tuple[float, float]]:
+    """Stage -> its seconds, and the most memory in GB that any one process held meanwhile."""
+    names, peaks, seconds = list(stages), defaultdict[str, float](float), {}
+    process = subprocess.Popen([sys.executable, "-m", "uncap", *map(str, command)], stderr=subprocess.PIPE, text=True)
+
+    def watch() -> None:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, IndexError):
+                stage, root = names[0], psutil.Process(process.pid)
+                peaks[stage] = max(peaks[stage], *(p.memory_info().rss / 2**30 for p in [root, *root.children(True)]))
+            time.sleep(0.2)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.monotonic()
+    for line in process.stderr or ():
+        print(line, end="", file=sys.stderr)
+        if names and line.removeprefix("warning: ").startswith(stages[names[0]]):
+            seconds[names.pop(0)], start = time.monotonic() - start, time.monotonic()
+    if process.wait() or names:
+        raise SystemExit("the command failed, or had been run before: empty --work's runs.")
+    return {name: (seconds[name], peaks[name]) for name in stages}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", type=Path, required=True, help="a real store, to take regions from")
+    parser.add_argument("--sentences", type=Path, required=True, help="about 200,000, one a line")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--regions", type=int, default=48, help="of each image")
+    arguments = parser.parse_args()
+    lines, found = arguments.sentences.read_text().splitlines(), []
+    random.Random(0).shuffle(lines)
+    for part in (10, 1):
+        work, images = arguments.work.absolute() / str(arguments.images // part), arguments.images // part
+        synthetic_store(
+            Store.open(Location.of(arguments.store)), Location.of(work / "store"), images, arguments.regions
+        )
+        (work / "sentences.txt").write_text("\n".join(lines[: len(lines) // part]))
+        run = work / f"run-{os.getpid()}"
+        train = ["train", "--store", work / "store", "--sentences", work / "sentences.txt", "--out", run, *SETTINGS]
+        found.append(measure(train, TRAINING))
+    print(f"{processor()}. Synthetic stores of {arguments.regions} regions an image.\n")
+    print("| stage | seconds, small | large | ratio | GB, small | large | ratio |\n" + "|---" * 7 + "|")
+    for stage, (seconds, memory) in found[0].items():
+        later, more = found[1][stage]
+        times = f"{seconds:.0f} | {later:.0f} | {later / seconds:.1f}×"
+        print(f"| {stage} | {times} | {memory:.2f} | {more:.2f} | {more / memory:.2f}× |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""What Ray costs and gains on two cores: extraction against two plain processes, and two trainers against one.
+
+Every process has one thread. Rates leave out start-up, and the two sides take turns, since machines drift.
+"""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+import torch
+
+from machine import processor
+from uncap.cluster.actors import run_on_actors
+from uncap.cluster.connection import Cluster
+from uncap.cluster.resources import Workers
+from uncap.cluster.storage import Location
+from uncap.models.detectors import DetectorConfig, identify
+from uncap.models.methods import make_recipe
+from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.pipelines.detection import ShardExtractor
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import ImageFile, list_images
+from uncap.pipelines.ground import ground
+from uncap.pipelines.jobs import TrainingJob
+from uncap.pipelines.store import Store
+from uncap.pipelines.train import inventory_of
+
+SHARD, STEPS = 16, 40
+
+
+class Timed:
+    """Says which process ended each shard, and when."""
+
+    def __init__(self, folder: str) -> None:
+        torch.set_num_threads(1)
+        self._extract = ShardExtractor(Location.of(folder), identify(DetectorConfig()), "auto", Limits())
+
+    def __call__(self, images: Sequence[ImageFile]) -> tuple[int, float]:
+        self._extract(images)
+        return os.getpid(), time.time()
+
+
+def plain_loop(folder: str, jobs: list[list[ImageFile]]) -> list[tuple[int, float]]:
+    return list(map(Timed(folder), jobs))
+
+
+def rate(ends: list[tuple[int, float]]) -> float:
+    """Images a second, summed over the processes, each from the end of its first shard."""
+    each = [sorted(at for other, at in ends if other == pid) for pid in {pid for pid, _ in ends}]
+    return sum(SHARD * (len(times) - 1) / (times[-1] - times[0]) for times in each if len(times) > 1)
+
+
+def extraction(images: Path, folder: str) -> None:
+    listed = list_images(Location.of(images), Limits()).images
+    jobs, plain, ours = [listed[start : start + SHARD] for start in range(0, 6 * SHARD, SHARD)], [], []
+    for _ in range(2):
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            halves = pool.map(partial(plain_loop, folder), [jobs[::2], jobs[1::2]], chunksize=1)
+        plain.append(rate(halves[0] + halves[1]))
+        ours.append(rate(list(run_on_actors(partial(Timed, folder), jobs, Workers(2, 1, 0), 60))))  # type: ignore[arg-type]
+    print(f"Images a second: {mean(plain):.2f} plain, {mean(ours):.2f} on Ray Data: {mean(ours) / mean(plain):.0%}.")
+
+
+def timed_training(job: TrainingJob, device: torch.device) -> None:
+    torch.set_num_threads(1)
+    training = job.begin(job.examples(), device)
+    times = [time.monotonic() for _ in training.steps(5 + STEPS)]
+    job.status.write(str(STEPS * job.config.batch_size / (times[-1] - times[4])).encode())
+
+
+def training(store: Store, sentences: Path, folder: str) -> None:
+    from uncap.cluster.trainers import run_on_trainers
+
+    recipe = make_recipe({})
+    grounded = ground(store, store.ids, read_corpus(TextFiles(Location.of(sentences)), recipe, Limits()), "phrases")
+    job = TrainingJob(Location.of(folder), partial(recipe.begin_training, inventory_of(grounded)), recipe.training)
+    job.examples(partial(grounded.examples, recipe))
+    rates: dict[int, list[float]] = {1: [], 2: []}
+    for count in (1, 2, 2, 1):
+        run_on_trainers(partial(timed_training, job), True, Workers(count, 1, 0), 60)
+        rates[count].append(float(job.status.read()))
+    one, two = mean(rates[1]), mean(rates[2])
+    print(f"Sentences a second: {one:.0f} on one worker, {two:.0f} on two: {two / one:.2f} times as many.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("images", "store", "sentences"):
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    arguments = parser.parse_args()
+    print(processor())
+    with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
+        cluster.connect()
+        extraction(arguments.images, folder)
+        training(Store.open(Location.of(arguments.store)), arguments.sentences, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Our image tower against transformers', and 8-bit layers against floats."""
+
+import pytest
+import torch
+
+from uncap.models.detectors import int8, load_detector
+from uncap.models.detectors.int8 import Int8Linear, quantise
+from uncap.models.detectors.owlvit import _DEVIATION, _MEAN
+from uncap.models.devices import inference_dtype
+from uncap.models.errors import InputError
+from uncap.models.regions import corners
+from world import picture
+
+needs_int8 = pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")
+
+
+def test_it_finds_the_features_and_boxes_of_transformers_own_network(tiny):
+    from transformers import OwlViTForObjectDetection
+
+    detector = load_detector(tiny.identity, "fp32", torch.device("cpu"))
+    pixels, theirs = detector.prepare(picture(0)), OwlViTForObjectDetection.from_pretrained(detector.folder)
+    mean, deviation = torch.tensor([_MEAN, _DEVIATION])[..., None, None]
+    with torch.no_grad():
+        grid, _ = theirs.image_embedder((pixels[None] / 255 - mean) / deviation, interpolate_pos_encoding=True)
+        features = torch.nn.functional.normalize(theirs.class_head.dense0(grid.flatten(0, 2)), dim=1)
+        boxes = corners(theirs.box_predictor(grid.flatten(1, 2), grid, interpolate_pos_encoding=True))[0]
+    ours = detector.detect([pixels])[0].to(torch.float32)
+    nearest = torch.cdist(torch.cat([ours.features, ours.boxes], 1), torch.cat([features, boxes], 1)).amin(dim=1)
+    assert len(nearest) == 6 and nearest.max() < 0.003
+
+
+@needs_int8
+def test_an_8_bit_layer_is_close_and_its_rows_do_not_affect_each_other():
+    torch.manual_seed(0)
+    weight, bias, rows = torch.randn(48, 96), torch.randn(48), torch.randn(20, 96) * torch.logspace(-2, 3, 20)[:, None]
+    layer, exact = Int8Linear(*quantise(weight), bias), rows @ weight.T + bias
+    assert ((layer(rows.clone()) - exact).norm(dim=1) / exact.norm(dim=1)).max() < 0.03
+    torch.testing.assert_close(layer(rows[:3].clone()), layer(rows.clone())[:3])
+    torch.testing.assert_close(layer(torch.zeros(1, 96))[0], bias)
+
+
+@needs_int8
+def test_the_8_bit_detector_finds_nearly_the_same_from_its_cache_too(tiny):
+    exact, first, cached = (load_detector(tiny.identity, p, torch.device("cpu")) for p in ("fp32", "int8", "int8"))
+    [theirs], [ours], [again] = (one.detect([exact.prepare(picture(1))]) for one in (exact, first, cached))
+    assert (ours.features.float() @ theirs.features.float().T).amax(dim=1).median() > 0.995
+    assert torch.equal(ours.features, again.features) and not torch.equal(ours.features, theirs.features)
+
+
+def test_without_the_kernels_auto_falls_back_and_int8_is_refused():
+    assert inference_dtype("auto", torch.device("cpu"), quantises=False) in (torch.float32, torch.bfloat16)
+    with pytest.raises(InputError, match="Leave out --precision"):
+        inference_dtype("int8", torch.device("cpu"), quantises=False)
