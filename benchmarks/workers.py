@@ -1,4 +1,4 @@
-"""What Ray costs and gains on two cores: extraction against two plain processes, and two trainers against one.
+"""What Ray gains on two cores, with two trainers against one; and for speed.py, what it costs in extraction.
 
 Every process has one thread. Rates leave out start-up, and the two sides take turns, since machines drift.
 """
@@ -56,15 +56,18 @@ def rate(ends: list[tuple[int, float]]) -> float:
     return sum(SHARD * (len(times) - 1) / (times[-1] - times[0]) for times in each if len(times) > 1)
 
 
-def extraction(images: Path, folder: str) -> None:
+def extraction_rates(images: Path, folder: str) -> tuple[float, float]:
+    """Images a second in two plain processes, and on Ray Data."""
     listed = list_images(Location.of(images), Limits()).images
     jobs, plain, ours = [listed[start : start + SHARD] for start in range(0, 6 * SHARD, SHARD)], [], []
-    for _ in range(2):
-        with multiprocessing.get_context("spawn").Pool(2) as pool:
-            halves = pool.map(partial(plain_loop, folder), [jobs[::2], jobs[1::2]], chunksize=1)
-        plain.append(rate(halves[0] + halves[1]))
-        ours.append(rate(list(run_on_actors(partial(Timed, folder), jobs, Workers(2, 1, 0), 60))))  # type: ignore[arg-type]
-    print(f"Images a second: {mean(plain):.2f} plain, {mean(ours):.2f} on Ray Data: {mean(ours) / mean(plain):.0%}.")
+    with Cluster() as cluster:
+        cluster.connect()
+        for _ in range(2):
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                halves = pool.map(partial(plain_loop, folder), [jobs[::2], jobs[1::2]], chunksize=1)
+            plain.append(rate(halves[0] + halves[1]))
+            ours.append(rate(list(run_on_actors(partial(Timed, folder), jobs, Workers(2, 1, 0), 60))))
+    return mean(plain), mean(ours)
 
 
 def timed_training(job: TrainingJob, device: torch.device) -> None:
@@ -91,13 +94,12 @@ def training(store: Store, sentences: Path, folder: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("images", "store", "sentences"):
+    for name in ("store", "sentences"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     arguments = parser.parse_args()
     print(processor())
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         cluster.connect()
-        extraction(arguments.images, folder)
         training(Store.open(Location.of(arguments.store)), arguments.sentences, folder)
 
 

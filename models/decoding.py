@@ -14,6 +14,8 @@ from uncap.models.config import Config
 from uncap.models.scenes import Scenes
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 
+_BLOCK = 64
+
 
 class DecodingConfig(Config):
     beams: int = Field(default=5, ge=1, le=64)
@@ -81,6 +83,23 @@ def _forbid(scores: Tensor, words: Tensor, config: DecodingConfig, rules: Rules)
         scores.scatter_(2, torch.where(same_start, earlier[..., -1], PAD), -torch.inf)
 
 
+def _best(scores: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(images, beams, vocabulary) scores and each beam's total -> the best new totals, their beams and their tokens.
+
+    topk is slow, and amax is not. The best k scores lie in the k blocks that have the highest peaks.
+    """
+    _, beams, size = scores.shape
+    whole, rest = scores.tensor_split([(size - 1) // _BLOCK * _BLOCK], dim=2)
+    peaks = torch.cat([whole.unflatten(2, ((size - 1) // _BLOCK, _BLOCK)).amax(dim=3), rest.amax(2, keepdim=True)], 2)
+    blocks = (peaks + totals[..., None]).flatten(1).topk(beams, dim=1).indices
+    parents = blocks // peaks.shape[2]
+    tokens = (blocks % peaks.shape[2] * _BLOCK)[..., None] + torch.arange(_BLOCK, device=scores.device)
+    tokens = tokens.masked_fill_(tokens >= size, PAD)
+    inside = scores.flatten(1).gather(1, (parents[..., None] * size + tokens).flatten(1)).view_as(tokens)
+    best = inside.add_(totals.gather(1, parents)[..., None]).flatten(1).topk(beams, dim=1)
+    return best.values, parents.gather(1, best.indices // _BLOCK), tokens.flatten(1).gather(1, best.indices)
+
+
 @torch.inference_mode()
 def beam_search(captioner: Captioner, scenes: Scenes, config: DecodingConfig, rules: Rules) -> list[list[Beam]]:
     """Each image's best captions, best first."""
@@ -95,21 +114,21 @@ def beam_search(captioner: Captioner, scenes: Scenes, config: DecodingConfig, ru
     totals = torch.full_like(finished_scores, -torch.inf)
     totals[:, 0] = 0
     for length in range(config.max_words + 1):
-        scores = decoding.step(last).float().log_softmax(dim=-1).add_(totals[..., None])
+        scores = decoding.step(last).float().log_softmax(dim=-1)
         _forbid(scores, words, config, rules)
         norm = (length + 1) ** config.length_penalty
 
         rivals = torch.cat([finished[images], functional.pad(words, (0, config.max_words - length), value=PAD)], 1)
-        best = torch.cat([finished_scores[images], scores[..., END] / norm], dim=1).topk(beams, dim=1)
+        best = torch.cat([finished_scores[images], (totals + scores[..., END]) / norm], dim=1).topk(beams, dim=1)
         finished[images] = rivals.take_along_dim(best.indices[..., None], dim=1)
         finished_scores[images] = best.values
 
         scores[..., END] = -torch.inf
-        totals, choices = scores.flatten(1).topk(beams, dim=1)
+        totals, parents, last = _best(scores, totals)
         going = (totals[:, 0] / norm > best.values[:, -1]).nonzero()[:, 0]
         if not len(going):
             break
-        parents, last = choices[going] // scores.shape[2], choices[going] % scores.shape[2]
+        parents, last = parents[going], last[going]
         words = torch.cat([words[going].take_along_dim(parents[..., None], dim=1), last[..., None]], dim=2)
         images, totals = images[going], totals[going]
         decoding.follow(going, parents)

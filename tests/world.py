@@ -118,28 +118,10 @@ class World:
 
 def make_detector(folder):
     """An OWL-ViT of a few thousand seeded weights. It sees nothing true, but runs every line that the real one does."""
-    from transformers import OwlViTConfig, OwlViTForObjectDetection
+    from seeded import write_owlvit
 
-    letters = "abcdefghijklmnopqrstuvwxyz-"
-    tokens = ["!", *letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
     layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    ends = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
-    config = OwlViTConfig(
-        text_config=layers | ends | {"vocab_size": len(tokens), "max_position_embeddings": 48},
-        vision_config=layers | {"image_size": 64, "patch_size": 32},
-        projection_dim=32,
-    )
-    torch.manual_seed(0)
-    network = OwlViTForObjectDetection(config)
-    for layer in (*network.class_head.children(), *network.box_head.children()):
-        if isinstance(layer, torch.nn.Linear):
-            layer.reset_parameters()
-    network.save_pretrained(folder)
-    special = {"bos_token": tokens[-2], "eos_token": tokens[-1], "unk_token": tokens[-1], "pad_token": "!"}
-    (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
-    (folder / "merges.txt").write_text("#version: 0.2\n")
-    (folder / "tokenizer_config.json").write_text(json.dumps(special))
-    (folder / "special_tokens_map.json").write_text(json.dumps(special))
+    write_owlvit(folder, layers, layers | {"image_size": 64, "patch_size": 32})
     return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}
 
 

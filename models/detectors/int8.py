@@ -25,16 +25,20 @@ class Int8Linear:
         self._scales, self._zeros = scales, torch.zeros(len(scales), dtype=torch.long)
         self._offsets = torch.stack([levels.sum(dim=1, dtype=torch.int32) * scales, bias])
 
+    def multiply(self, levels: Tensor) -> Tensor:
+        """(n, in) bytes -> their (n, out) products with the weights."""
+        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self._packed, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return sums
+
     def __call__(self, rows: Tensor) -> Tensor:
         """(n, in) -> (n, out). The input is overwritten."""
         low = rows.amin(dim=1, keepdim=True)
         step = (rows.amax(dim=1, keepdim=True) - low).div_(255).clamp_(min=1e-12)
         # Through int32, since torch converts floats to bytes one at a time.
         levels = rows.sub_(low - step / 2).mul_(1 / step).to(torch.int32).to(torch.uint8)
-        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self._packed, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return sums.mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], dim=1), self._offsets)
+        return self.multiply(levels).mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], dim=1), self._offsets)
 
 
 @functools.cache

@@ -18,8 +18,6 @@ class MatchedConfig(SceneConfig):
     """Each use of a sentence draws one of this many images that fit it best."""
     hub_sentences: int = Field(default=50, ge=0)
     """An image is marked down by its mean fit to this many best sentences, or a few images would fit them all."""
-    sentences_an_image: int | None = Field(default=None, ge=1)
-    """Training keeps at most this many sentences for each image: the best fits. Few images cannot stand for more."""
     searched: int = Field(default=8192, ge=1)
     """The most images that one sentence is compared with. Among more, an index chooses them."""
 
@@ -42,9 +40,6 @@ class Matched(Likeliest[MatchedConfig]):
     def choose(self, material: Material) -> Ragged:
         best, paired = self.search(material), material.partners >= 0
         wanted = best.taken
-        if self.config.sentences_an_image:
-            ranked = best.scores[:, 0].argsort(descending=True, stable=True)
-            wanted[ranked[self.config.sentences_an_image * len(material.survey) :]] = False
         best.items[paired, 0] = material.partners[paired]
         wanted[paired] = torch.arange(wanted.shape[1]) == 0
         return Ragged.where(best.items, wanted)

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
-from uncap.models.decoding import DecodingConfig, Rules, beam_search
+from uncap.models.decoding import DecodingConfig, Rules, _best, beam_search
 from uncap.models.regions import Regions
 from uncap.models.scenes import Inventory, Scenes
-from uncap.models.text.vocabulary import END, START, UNKNOWN
+from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 from world import regions_of
 
 SCENES = Scenes.of(
@@ -54,3 +54,13 @@ def test_no_caption_has_an_unknown_word_a_repeat_or_a_dangling_end(seed):
         pairs = list(itertools.pairwise(tokens))
         assert 8 <= len(tokens) <= 12 and min(tokens) > UNKNOWN and tokens[-1] != 4
         assert len(set(pairs)) == len(pairs) and all(a != b for a, b in pairs)
+
+
+@pytest.mark.parametrize("size", [7, 64, 65, 128, 1000])
+def test_the_search_through_blocks_is_a_plain_topk(size):
+    torch.manual_seed(size)
+    scores, totals = torch.randn(3, 5, size), torch.randn(3, 5)
+    scores[..., PAD], scores[0, 0, -1] = -torch.inf, 9
+    values, parents, tokens = _best(scores, totals)
+    expected = (scores + totals[..., None]).flatten(1).topk(5)
+    assert torch.equal(values, expected.values) and torch.equal(parents * size + tokens, expected.indices)

@@ -1,0 +1,30 @@
+"""An OWL-ViT with seeded weights, for where the published ones cannot be had. It sees nothing true."""
+
+import json
+from pathlib import Path
+
+import torch
+from transformers import OwlViTConfig, OwlViTForObjectDetection
+
+
+def write_owlvit(folder: Path, text: dict[str, int], vision: dict[str, int]) -> None:
+    """The towers have the published sizes, but for those that are given. The tokens are single letters."""
+    letters = "abcdefghijklmnopqrstuvwxyz-"
+    tokens = ["!", *letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    ends = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    config = OwlViTConfig(
+        text_config=text | ends | {"vocab_size": len(tokens), "max_position_embeddings": 48},
+        vision_config=vision,
+        projection_dim=text.get("hidden_size", 512),
+    )
+    torch.manual_seed(0)
+    network = OwlViTForObjectDetection(config)
+    for layer in (*network.class_head.children(), *network.box_head.children()):
+        if isinstance(layer, torch.nn.Linear):
+            layer.reset_parameters()
+    network.save_pretrained(folder)
+    special = {"bos_token": tokens[-2], "eos_token": tokens[-1], "unk_token": tokens[-1], "pad_token": "!"}
+    (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    (folder / "tokenizer_config.json").write_text(json.dumps(special))
+    (folder / "special_tokens_map.json").write_text(json.dumps(special))

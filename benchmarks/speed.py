@@ -1,0 +1,182 @@
+"""Each kind of work beside the plain way to do it, on the same cores or GPU. The two sides take turns."""
+
+import argparse
+import copy
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import torch
+
+import plain
+from machine import processor
+from seeded import write_owlvit
+from uncap.cluster.storage import Location
+from uncap.models.bundle import Bundle
+from uncap.models.captioners.transformer import Transformer
+from uncap.models.decoding import DecodingConfig
+from uncap.models.detectors import Detector, DetectorConfig, identify
+from uncap.models.detectors.int8 import Int8Linear, quantise
+from uncap.models.devices import best_device
+from uncap.models.methods import make_recipe
+from uncap.models.regions import Regions
+from uncap.pipelines.bundles import write_bundle
+from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.pipelines.detection import ShardExtractor
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import ImageFile, list_images
+from uncap.pipelines.ground import Grounded, ground
+from uncap.pipelines.store import Store
+from uncap.pipelines.train import assemble, inventory_of
+
+DEVICE = best_device()
+Line = tuple[str, str, float, float]
+"""The work, its unit, the baseline's figure and ours."""
+
+
+def seconds(*sides: Callable[[], object], turns: int = 3) -> list[float]:
+    """Each side's median time, after a turn to warm up."""
+    times: list[list[float]] = [[] for _ in sides]
+    for _ in range(turns + 1):
+        for side, taken in zip(sides, times, strict=True):
+            start = time.perf_counter()
+            side()
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize()
+            taken.append(time.perf_counter() - start)
+    return [median(taken[1:]) for taken in times]
+
+
+def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
+    detector, files = ours.detector, [image.file.local for image in images]
+    sizes = (768, detector.identity.size)
+    baselines = [partial(plain.Extraction(detector.folder, size, DEVICE), files) for size in sizes]
+    *theirs, taken = seconds(*baselines, partial(ours, images))
+    for size, other in zip(sizes, theirs, strict=True):
+        yield f"extraction, against transformers at {size} px", "images/s", len(files) / other, len(files) / taken
+    yield (
+        f"the detector, against the {detector.dtype} peak",
+        "GOP/s",
+        peak(detector),
+        work(detector) * len(files) / taken,
+    )
+
+
+def work(detector: Detector) -> float:
+    """Billions of operations in the matrix products of one image: patches, twelve layers and the class head."""
+    tokens, width = (detector.identity.size // 32) ** 2 + 1, 768
+    return 2e-9 * tokens * width * (3 * 32 * 32 + 12 * (12 * width + 2 * tokens) + 512)
+
+
+def peak(detector: Detector) -> float:
+    """Billions of operations a second in one large product, in the detector's precision."""
+    side = 8192 if DEVICE.type == "cuda" else 3072
+    matrix = torch.randn(side, side, device=DEVICE)
+    if detector.dtype == torch.int8:
+        product = partial(Int8Linear(*quantise(matrix), matrix[0]).multiply, matrix.abs().to(torch.uint8))
+    else:
+        product = partial(torch.mm, *[matrix.to(detector.dtype)] * 2)
+    return 2e-9 * side**3 / min(seconds(*[product] * 3))
+
+
+def grounded_for(method: str, store: Store, sentences: Path) -> Grounded:
+    recipe = make_recipe({"method": method})
+    text = read_corpus(TextFiles(Location.of(sentences)), recipe, Limits())
+    return ground(store, store.ids, text, recipe.build_pairing().term_kinds)
+
+
+def training(store: Store, sentences: Path, steps: int = 30) -> Iterator[Line]:
+    recipe, grounded = make_recipe({"method": "object-centric"}), grounded_for("object-centric", store, sentences)
+    examples, inventory, batch = grounded.examples(recipe), inventory_of(grounded), recipe.training.batch_size
+    ours = recipe.begin_training(inventory, examples, DEVICE)
+    assert isinstance(ours.learner, Transformer)
+    sides = (plain.training_steps(examples, ours.learner.config, inventory.vocabulary, batch, DEVICE), ours.steps())
+    theirs, taken = seconds(*(lambda side=side: list(islice(side, steps)) for side in sides))
+    yield "training, against nn.Transformer", "sentences/s", steps * batch / theirs, steps * batch / taken
+
+
+def trained(store: Store, sentences: Path) -> Bundle:
+    """The default model after one epoch, by when its captions have their usual length."""
+    recipe, grounded = make_recipe({"training.epochs": 1}), grounded_for("matched", store, sentences)
+    run = recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), DEVICE)
+    for _ in run.steps():
+        pass
+    return assemble(recipe, grounded, run.examples, run.learner.state_dict(), {"last_epoch": run.history[-1]})
+
+
+@torch.inference_mode()
+def searching(bundle: Bundle, store: Store) -> Iterator[Line]:
+    seen = bundle.grounding.sight(Regions.stack([row.regions for row in islice(store.rows(), 64)]).to(torch.float32))
+    scenes, config = bundle.recipe.build_pairing().show(seen, bundle.grounding), DecodingConfig(beams=5)
+    captioner, count = bundle.captioner.to(DEVICE), len(scenes)
+    assert isinstance(captioner, Transformer)
+    slow = replace(bundle, captioner=copy.copy(captioner))
+    slow.captioner.begin = partial(plain.Uncached, captioner)
+
+    def one_by_one() -> list[list[int]]:
+        return [slow.search(scenes[n : n + 1], config)[0][0].tokens for n in range(count)]
+
+    def together() -> list[list[int]]:
+        return [beams[0].tokens for beams in bundle.search(scenes, config)]
+
+    same = sum(a == b for a, b in zip(one_by_one(), together(), strict=True))
+    theirs, ours = seconds(one_by_one, together)
+    yield f"5 beams, against no cache or batch ({same} of {count} the same)", "images/s", count / theirs, count / ours
+    fixed = DecodingConfig(beams=5, min_words=12, max_words=12)
+    theirs, ours = seconds(plain.generation(captioner, scenes.to(DEVICE), 5, 12), partial(bundle.search, scenes, fixed))
+    yield "5 beams and 12 words, against generate", "images/s", count / theirs, count / ours
+
+
+def cold_start(model: Path, weights: Path, image: ImageFile) -> Iterator[Line]:
+    commands = (["-c", plain.LOAD_DETECTOR, weights], ["-m", "uncap", "caption", "--model", model, image.file.local])
+    sides = (partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True) for words in commands)
+    theirs, ours = seconds(*sides)
+    yield "the first caption, against loading the detector", "s", theirs, ours
+
+
+def on_ray(images: Path, folder: Path) -> Iterator[Line]:
+    import workers
+
+    yield "extraction on Ray Data, against a plain loop", "images/s", *workers.extraction_rates(images, str(folder))
+
+
+def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[Line]:
+    if arguments.seeded:
+        write_owlvit(folder / "weights", {}, {})
+    identity = identify(DetectorConfig(weights=str(folder / "weights") if arguments.seeded else None))
+    extractor = ShardExtractor(Location.of(folder / "store"), identity, "auto", Limits())
+    images = list_images(Location.of(arguments.images), Limits()).images
+    yield from extraction(extractor, images[: 128 if DEVICE.type == "cuda" else 8])
+    store = Store(extractor.store, identity, [], [])
+    store.add(extractor(images[:64]).shard or "")
+    yield from training(store, arguments.sentences)
+    write_bundle(bundle := trained(store, arguments.sentences), Location.of(folder / "model"))
+    yield from searching(bundle, store)
+    yield from cold_start(folder / "model", extractor.detector.folder, images[0])
+    if not arguments.without_ray:
+        yield from on_ray(arguments.images, folder / "on-ray")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, required=True, help="a folder of 128 photographs or more")
+    parser.add_argument("--sentences", type=Path, required=True)
+    parser.add_argument("--seeded", action="store_true", help="seeded weights for the detector: nothing is downloaded")
+    parser.add_argument("--without-ray", action="store_true", help="leave out the one row that needs it")
+    arguments = parser.parse_args()
+    print(torch.cuda.get_device_name() if DEVICE.type == "cuda" else processor())
+    print("\n| work | unit | baseline | uncap | ratio |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, unit, theirs, ours in measure(arguments, Path(folder)):
+            print(f"| {name} | {unit} | {theirs:.4g} | {ours:.4g} | {ours / theirs:.2f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
