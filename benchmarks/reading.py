@@ -4,16 +4,15 @@ import argparse
 import gzip
 import multiprocessing
 import resource
-import struct
 import tempfile
 import time
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
+from oversized import gigapixel_header
 from uncap.cluster.storage import Location
 from uncap.models.images import decode
 from uncap.models.text.corpus import Corpus, CorpusConfig
@@ -36,9 +35,7 @@ def read_pictures(file: Path) -> None:
 
 
 def write_hostile(folder: Path) -> dict[Path, Callable[[Path], None]]:
-    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
-    png = b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
-    (folder / "gigapixel.png").write_bytes(png)
+    (folder / "gigapixel.png").write_bytes(gigapixel_header())
     (folder / "deep.json").write_bytes(b"[" * (20 << 20))
     (folder / "1-gb.txt.gz").write_bytes(gzip.compress(b"a dog runs fast\n" * (1 << 20)) * 64)
     with (folder / "1-gb-line.txt").open("wb") as file:

@@ -6,11 +6,9 @@ import http.client
 import json
 import logging
 import socket
-import struct
 import subprocess
 import sys
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +20,7 @@ import psutil
 
 import uncap
 from machine import processor
+from oversized import gigapixel_header
 from uncap.models.images import decode
 from uncap.pipelines import extract
 
@@ -93,12 +92,10 @@ def overload(port: int, process: psutil.Process, image: bytes, rate: float, seco
 
 
 def refusals(port: int) -> None:
-    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
-    png = b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
     bodies = {
         "1 GB, declared": ((bytes(1 << 20) for _ in range(1024)), {"Content-Length": str(1 << 30)}),
         "1 GB, chunked": ((bytes(1 << 20) for _ in range(1024)), {}),
-        "gigapixel header": (png, {}),
+        "gigapixel header": (gigapixel_header(), {}),
     }
     for name, (body, headers) in bodies.items():
         took, (status, answer) = timed(post, port, body, headers)

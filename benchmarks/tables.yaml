@@ -46,9 +46,11 @@ tables:
   coco-detr:
     set: coco-detr
     seeds: 1
+    sizes: *short
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
       matched: {}
+      constant caption: {system: constant}
   languages:
     set: french
     seeds: 1
@@ -63,6 +65,7 @@ tables:
   oc-2:
     set: flickr8k
     seeds: 3
+    sizes: *short
     against: objects
     columns: [second half, Bleu_4, METEOR, Graph, WMD, Graph_colour, Graph_colour_right]
     rows:

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import logging
+import signal
 import threading
 import time
 import uuid
@@ -67,6 +68,16 @@ def _outlast_others(folder: Location, ours: Location) -> None:
 
 
 @contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lets SIGUSR2 act as Ctrl-C does, which a job in the background ignores. Only the main thread can be stopped."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGUSR2, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGUSR2, before or signal.SIG_DFL)
+        yield
+
+
+@contextlib.contextmanager
 def _leased(folder: Location) -> Iterator[None]:
     """Object storage has no locks. Each writer leaves a lease and then looks for others, so one sees the other."""
     lease, stop, lost = folder / f".{uuid.uuid4().hex}{LOCK}", threading.Event(), threading.Event()
@@ -76,7 +87,7 @@ def _leased(folder: Location) -> Iterator[None]:
             with contextlib.suppress(OSError, Outage):
                 if not lease.exists():  # We were cut off for so long that another took over.
                     lost.set()
-                    _thread.interrupt_main()
+                    _thread.interrupt_main(signal.SIGUSR2)
                     return
                 lease.write(uuid.uuid4().bytes)
 
@@ -88,16 +99,18 @@ def _leased(folder: Location) -> Iterator[None]:
     renewer.start()
     try:
         _outlast_others(folder, lease)
-        yield
+        with _interruptible():
+            yield
     except KeyboardInterrupt:
-        if lost.is_set():
-            raise _taken(folder) from None
-        raise
+        if not lost.is_set():
+            raise
     finally:
         stop.set()
         renewer.join(10)
         with contextlib.suppress(OSError):  # Once only: in an outage, the lease is left to run out.
             lease.file_system.delete_file(lease.path)
+    if lost.is_set():
+        raise _taken(folder)
 
 
 def claimed(folder: Location) -> contextlib.AbstractContextManager[None]:

@@ -42,7 +42,7 @@ def refuse_unknown(kind: str, name: str, known: list[str]) -> InputError:
     """The error for a misspelt name, with the nearest known one."""
     by_last_part = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
     nearest = by_last_part or difflib.get_close_matches(name, known, n=1)
-    cure = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(known)}."
+    cure = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from {', '.join(known)}."
     return InputError(f"there is no {kind} called {name}. {cure}")
 
 

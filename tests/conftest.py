@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
 
 from uncap.cli import run
@@ -21,6 +22,8 @@ from world import World, make_detector, make_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+# The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

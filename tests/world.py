@@ -4,8 +4,6 @@ import io
 import itertools
 import json
 import random
-import struct
-import zlib
 from dataclasses import replace
 
 import torch
@@ -149,11 +147,6 @@ def encoded(image, kind="PNG", **options):
     data = io.BytesIO()
     image.save(data, kind, **options)
     return data.getvalue()
-
-
-def gigapixel_header():
-    header = b"IHDR" + struct.pack(">IIBBBBB", 40_000, 40_000, 8, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n\0\0\0\r" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
 
 
 def ending_in(stop, model, place):

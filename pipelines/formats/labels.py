@@ -18,6 +18,8 @@ from uncap.pipelines.formats.text import parse_json, read_text
 
 _CURE = "Give COCO instances, Visual Genome's JSON, or on each line an image's name and its tags, between commas."
 _MOST_WORDS = 4
+_NO_ROW = ("#", "sep=", "```")
+_TAG_COLUMN = re.compile(r"(tags?|labels?|keywords?|class(es)?|categor(y|ies)|objects?)[_ ]?\d*")
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,19 @@ def _from_json(document: Any, file: Location) -> list[tuple[Any, list[str]]]:
 
 
 def _from_lines(text: str) -> list[tuple[Any, list[str]]]:
-    lines = [line for line in text.split("\n") if line.strip(" \t,;") and not line.startswith(("#", "sep="))]
+    """Under a header that names its columns of tags, the other columns are passed over."""
+    lines = [f"{line}\n" for line in text.split("\n") if line.strip(" \t,;") and not line.startswith(_NO_ROW)]
     delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in lines) > len(lines)), ",")
-    rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
-    header = next((n for n, row in enumerate(rows[:12]) if normal_name(row[0]) in ID_NAMES), -1)
-    return [(name, re.split("[,;|]", ",".join(tags))) for name, *tags in rows[header + 1 :]]
+    rows, name, others = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)), 0, {0}
+    for number, row in enumerate(rows[:12]):
+        heads = [normal_name(cell) for cell in row]
+        tagged = {place for place, head in enumerate(heads) if _TAG_COLUMN.fullmatch(head)}
+        if ids := [place for place, head in enumerate(heads) if head in ID_NAMES and (tagged or not place)]:
+            rows, name = rows[number + 1 :], min(ids, key=lambda place: heads[place].endswith("id"))
+            others = set(range(len(heads))) - tagged if tagged else {name}
+            break
+    tags = (",".join(cell for place, cell in enumerate(row) if place not in others) for row in rows)
+    return [(row[name], re.split("[,;|\n]", own)) for row, own in zip(rows, tags, strict=True) if len(row) > name]
 
 
 def read_image_labels(file: Location, limits: Limits) -> Labels:

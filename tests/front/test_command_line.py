@@ -31,7 +31,7 @@ def no_ray(monkeypatch):
         (FIT.replace("{tmp}/run", "{images}"), "is not a run"),
         (FIT + " --metod matched", "--method"),
         (FIT + " --method object_centric", "Did you mean object-centric"),
-        (FIT + " epochs=3", "Did you mean training.epochs"),
+        (FIT + " epochs=3", "mean .*training.epochs"),
         (FIT + " training.epochs=0", "training.epochs=0 is not valid"),
         (FIT + " --preset paper", "Add --method"),
         (FIT + " --method supervised", "--pairs"),

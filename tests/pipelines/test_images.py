@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
 
+from oversized import gigapixel_header
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
 from uncap.models.images import UnreadableImage, decode, is_blank
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images, read_images
-from world import encoded, gigapixel_header, picture
+from world import encoded, picture
 
 PICTURE = picture(1)
 FILES = {"a/x.JPG": encoded(picture(1), "JPEG"), "b/x.JPG": encoded(picture(2), "JPEG"), "c.png": encoded(picture(3))}

@@ -25,6 +25,8 @@ def read(tmp_path, content):
         "a.jpg,dog,tennis ball\r\nb.jpg,cat,\r\n",
         'My tags,\nimage,tags\na.jpg,"dog, tennis ball"\nb.jpg,cat\n',
         "filename;label\na.jpg;dog\na.jpg;tennis ball\nb.jpg;cat\n".encode("utf-16"),
+        'id,Tags,filename,status\n1,"dog\ntennis ball",a.jpg,checked\n2,cat,b.jpg,checked\n',
+        "image,tags\na.jpg,dog,tennis ball\nb.jpg,cat\n",
         json.dumps(EXPECTED),
     ],
 )

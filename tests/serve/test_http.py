@@ -10,6 +10,7 @@ import torch
 from starlette.testclient import TestClient
 
 import uncap
+from oversized import gigapixel_header
 from uncap.cluster.storage import Location
 from uncap.models.errors import InputError
 from uncap.pipelines.bundles import write_bundle
@@ -20,7 +21,7 @@ from uncap.serve.schemas import Options, Result
 from uncap.serve.service import Service
 from uncap.serve.stages import CaptionerStage, DetectorStage
 from uncap.serve.web import create_app
-from world import encoded, ending_in, gigapixel_header, picture
+from world import encoded, ending_in, picture
 
 IMAGES = [encoded(picture(number)) for number in range(3)]
 TRUNCATED = IMAGES[0][:200]
