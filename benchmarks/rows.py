@@ -63,7 +63,7 @@ class Row:
     @property
     def model(self) -> Location:
         """Rows that differ in decoding alone share a model."""
-        facts = [self.data.facts.get(role) for role in ("images", "sentences", "pairs", "dictionary", "detector")]
+        facts = [self.data.place("images").name, *map(self.data.facts.get, ("sentences", "pairs", "dictionary"))]
         learned = self.recipe.model_dump(exclude={"decoding", "reranking"})
         return Location.of(self.data.work / "models" / digest(facts, learned, self.pairs))
 

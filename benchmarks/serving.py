@@ -21,7 +21,6 @@ import psutil
 import uncap
 from machine import processor
 from oversized import gigapixel_header
-from uncap.models.images import decode
 from uncap.pipelines import extract
 
 
@@ -114,7 +113,7 @@ def main() -> None:
     print(processor())
     expected, detecting = offline(arguments.model, files, arguments.precision)
     model = uncap.load(arguments.model, precision=arguments.precision)
-    regions = model._detector.detect([model._detector.prepare(decode(image)) for image in images[:16]]) * 4
+    regions = model._detector.detect([model._detector.read(image)[0] for image in images[:16]]) * 4
     model.caption(images[0])
     offline_rate = 1 / (1 / detecting + timed(model._bundle.caption, regions)[0] / len(regions))
 

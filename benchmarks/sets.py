@@ -9,6 +9,7 @@ import yaml
 
 import uncap
 from uncap.cluster.storage import Location
+from uncap.models.config import digest
 from uncap.pipelines.store import Store
 
 
@@ -28,13 +29,26 @@ class DataSet:
     def language(self) -> str:
         return str(self.facts.get("language", "en"))
 
+    def extraction(self, role: str) -> dict[str, Any]:
+        """The settings that a store is extracted with. The test images may have a precision of their own."""
+        precision = self.facts.get("test_precision" if role == "test" else "precision", self.facts.get("precision"))
+        detector = {"name": self.facts.get("detector", "owlvit"), "size": self.facts.get("size", 512)}
+        return {"detector": detector, "precision": precision or "auto"}
+
     def place(self, role: str) -> Path:
-        return self.work / "stores" / f"{self.facts[role].replace('/', '-')}-{self.facts.get('detector', 'owlvit')}"
+        return self.work / "stores" / f"{Path(self.facts[role]).name}-{digest(self.facts[role], self.extraction(role))}"
 
     def extract(self) -> None:
-        """In fp32, so that the figures do not depend on the processor."""
         for role in ("images", "test"):
-            uncap.extract(self.path(role), self.place(role), detector=self.facts.get("detector"), precision="fp32")
+            asked = self.extraction(role)
+            name, size = asked["detector"].values()
+            uncap.extract(
+                self.path(role),
+                self.place(role),
+                detector=name,
+                precision=asked["precision"],
+                settings={"detector.size": size},
+            )
 
     def store(self, role: str) -> Store:
         return Store.open(Location.of(self.place(role)))

@@ -37,3 +37,11 @@ coco: &coco
 coco-detr:
   <<: *coco
   detector: detr
+# The same model is tested on regions of another precision, or trained and tested at another size.
+flickr8k-fp32: {<<: *flickr8k, test_precision: fp32}
+flickr8k-int8: {<<: *flickr8k, test_precision: int8}
+coco-fp32: {<<: *coco, test_precision: fp32}
+coco-int8: {<<: *coco, test_precision: int8}
+coco-320: {<<: *coco, size: 320}
+coco-384: {<<: *coco, size: 384}
+coco-768: {<<: *coco, size: 768}

@@ -37,7 +37,8 @@ tables:
       1,000 pairs: {pairs: 1000}
   coco:
     set: coco
-    seeds: 1
+    seeds: 3
+    against: object-centric
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
       matched: {}
@@ -180,3 +181,32 @@ tables:
       cross-entropy: {}
       4 samples: {training.self_critical_epochs: 1, seeds: 2}
       1 sample against the greedy caption: {training.self_critical_epochs: 1, training.self_critical_samples: 1}
+  precision-flickr8k:
+    set: flickr8k
+    seeds: 3
+    against: fp32
+    columns: [Bleu_4]
+    rows:
+      fp32: {set: flickr8k-fp32}
+      auto: {}
+      int8: {set: flickr8k-int8}
+  precision-coco:
+    set: coco
+    seeds: 3
+    against: fp32
+    columns: [Bleu_4]
+    rows:
+      fp32: {set: coco-fp32}
+      auto: {}
+      int8: {set: coco-int8}
+  size:
+    set: coco
+    seeds: 2
+    sizes: *short
+    against: 512 px
+    columns: [Bleu_4, CHAIRs]
+    rows:
+      320 px: {set: coco-320}
+      384 px: {set: coco-384}
+      512 px: {}
+      768 px: {set: coco-768}

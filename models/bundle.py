@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from uncap.models.captioners.base import Captioner
+from uncap.models.captioners.base import BATCH, Captioner
 from uncap.models.decoding import Beam, DecodingConfig, Rules, beam_search
 from uncap.models.detectors import DetectorIdentity, back_end
 from uncap.models.errors import InputError
@@ -162,8 +162,8 @@ class Bundle:
         """One caption for each image's regions."""
         return [
             caption
-            for start in range(0, len(images), 64)
-            for caption in self._caption(Regions.stack(images[start : start + 64]), decoding or self.recipe.decoding)
+            for start in range(0, len(images), BATCH)
+            for caption in self._caption(Regions.stack(images[start : start + BATCH]), decoding or self.recipe.decoding)
         ]
 
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:

@@ -15,6 +15,13 @@ def best_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Where bf16 is only emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def check_precision(precision: str) -> None:
     if precision not in get_args(Precision):
         raise refuse_unknown("precision", precision, list(get_args(Precision)))
@@ -29,7 +36,6 @@ def inference_dtype(precision: str, device: torch.device, quantises: bool = Fals
         return _DTYPES[precision]
     if device.type == "cuda":
         return torch.float16
-    # Without these instructions bf16 is emulated, and several times slower than fp32.
-    if torch.cpu._is_avx512_bf16_supported():
+    if has_bf16(device):
         return torch.bfloat16
     return torch.int8 if quantises else torch.float32

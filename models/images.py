@@ -7,11 +7,13 @@ from contextlib import contextmanager
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from uncap.models.errors import InputError
 
 MAX_MEGAPIXELS = 200.0
+BLANK_LEVELS = 4
 
 pillow_heif.register_heif_opener()
 # Odd metadata is no concern of the user's. A filter that came and went would not be safe among threads.
@@ -33,6 +35,17 @@ def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
     """The first frame, recognised by content."""
     with opened(data, max_megapixels) as image:
         return normalise(image)
+
+
+def decode_reduced(header: Image.Image, side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """An opened image and its full upright size. A JPEG is decoded as small as leaves both sides `side`."""
+    width, height = header.size
+    if not isinstance(header, JpegImageFile):
+        picture = normalise(header)
+        return picture, picture.size
+    header.draft(None, (side, side))
+    turned = header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return normalise(header), (height, width) if turned else (width, height)
 
 
 @contextmanager
@@ -88,4 +101,4 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 def is_blank(image: Image.Image) -> bool:
     """One flat colour, give or take compression noise."""
     pixels = np.asarray(image.reduce(max(1, min(image.size) // 128)))
-    return bool(np.ptp(pixels.reshape(-1, 3), axis=0).max() <= 4)
+    return bool(np.ptp(pixels.reshape(-1, 3), axis=0).max() <= BLANK_LEVELS)

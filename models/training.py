@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from uncap.models.captioners.base import Captioner
 from uncap.models.config import Config
+from uncap.models.devices import has_bf16
 from uncap.models.errors import InputError
 from uncap.models.examples import Batch, Examples, generator_of, seed_of
 from uncap.models.learner import Learner
@@ -48,6 +49,8 @@ class TrainingConfig(Config):
     """The learning rate of those."""
     self_critical_samples: int = Field(default=4, ge=1)
     """Captions sampled for each sentence. One must beat the greedy caption, as in SRE; several, each other's mean."""
+    precision: Literal["auto", "fp32"] = "auto"
+    """auto: matrix products are in bf16 where the GPU or processor has it. The weights stay fp32."""
     checkpoint_steps: int = Field(default=500, ge=1)
     """A checkpoint is written after every epoch, and after this many steps."""
 
@@ -96,7 +99,7 @@ class Training:
             betas=(config.momentum, 0.999),
             fused=True,
         )
-        self._mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._mixed = config.precision == "auto" and has_bf16(device)
         self.steps_per_epoch = config.steps_per_epoch(len(examples.training))
         self.total_steps = config.all_epochs * self.steps_per_epoch
         self._plain_steps = config.epochs * self.steps_per_epoch

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import overload
 
 from PIL import Image
+from torch import Tensor
 
 from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle
@@ -15,7 +16,7 @@ from uncap.models.detectors import Detector, DetectorIdentity, back_end, load_de
 from uncap.models.detectors.weights import pin
 from uncap.models.devices import check_precision
 from uncap.models.errors import InputError
-from uncap.models.images import UnreadableImage, decode, normalise
+from uncap.models.images import UnreadableImage, normalise
 from uncap.pipelines.formats.text import require_file
 from uncap.pipelines.runs import CONFIG
 
@@ -81,16 +82,15 @@ class Model:
         if isinstance(images, str | os.PathLike | bytes | Image.Image):
             return self.caption([images])[0]
         captions: list[str] = []
-        prepared = (self._detector.prepare(picture) for picture in map(_picture, enumerate(images, 1)))
+        prepared = (_pixels(self._detector, number, image) for number, image in enumerate(images, 1))
         while batch := list(islice(prepared, 64)):
             captions += [caption.text for caption in self._bundle.caption(self._detector.detect(batch))]
         return captions
 
 
-def _picture(numbered: tuple[int, ImageInput]) -> Image.Image:
-    number, image = numbered
+def _pixels(detector: Detector, number: int, image: ImageInput) -> Tensor | None:
     if isinstance(image, Image.Image):
-        return normalise(image)
+        return detector.prepare(normalise(image))
     if isinstance(image, bytes):
         name, data = f"image {number}", image
     elif isinstance(image, str | os.PathLike):
@@ -100,6 +100,6 @@ def _picture(numbered: tuple[int, ImageInput]) -> Image.Image:
     else:
         raise TypeError(f"image {number} is a {type(image).__name__}. Pass a path, bytes or a PIL image.")
     try:
-        return decode(data)
+        return detector.read(data)[0]
     except UnreadableImage as error:
         raise InputError(f"{name} cannot be captioned: {error}. Mend it or leave it out.") from None

@@ -12,7 +12,7 @@ from uncap.cluster.connection import this_node
 from uncap.cluster.outages import Outage, is_passing, patiently
 from uncap.cluster.storage import Location
 from uncap.models.detectors import Detector, DetectorIdentity, load_detector
-from uncap.models.images import ImageTooLarge, UnreadableImage, decode
+from uncap.models.images import ImageTooLarge, UnreadableImage
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, fingerprint, read_images
 from uncap.pipelines.store import Failure, Row, write_shard
@@ -30,16 +30,16 @@ def _prepare(detector: Detector, limits: Limits, image: ImageFile, data: bytes |
     try:
         if isinstance(data, Exception):
             raise data
-        picture = decode(data, limits.megapixels)
+        pixels, size = detector.read(data, limits.megapixels)
     except UnreadableImage as error:
         # A limit may be raised before the next run, so only other faults of the content last.
         return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
     except Exception as error:
-        if isinstance(error, Outage) or is_passing(error):
+        if error is not data or isinstance(error, Outage) or is_passing(error):
             raise
         reason = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
         return failure_of(image, reason, lasting=False)
-    return _Prepared(image, fingerprint(data), picture.size, detector.prepare(picture))
+    return _Prepared(image, fingerprint(data), size, pixels)
 
 
 def failure_of(image: ImageFile, reason: str, lasting: bool = True) -> Failure:

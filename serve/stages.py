@@ -16,7 +16,7 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle, Caption
 from uncap.models.detectors import DetectorIdentity, load_detector
 from uncap.models.errors import InputError
-from uncap.models.images import UnreadableImage, decode
+from uncap.models.images import UnreadableImage
 from uncap.models.regions import Regions
 from uncap.pipelines.bundles import read_bundle
 from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
@@ -52,12 +52,11 @@ class DetectorStage:
         sizes, prepared = {}, []
         for number, data in enumerate(images):
             try:
-                picture = decode(data, self._megapixels)
+                pixels, sizes[number] = self._detector.read(data, self._megapixels)
             except UnreadableImage as error:
                 outcomes[number] = Result(status="unreadable", reason=str(error))
                 continue
-            sizes[number] = picture.size
-            prepared.append(self._detector.prepare(picture))
+            prepared.append(pixels)
         for (number, size), regions in zip(sizes.items(), self._detector.detect(prepared), strict=True):
             outcomes[number] = Detected(save(regions.tensors()), *size)
         return [outcomes[number] for number in range(len(images))]

@@ -38,6 +38,7 @@ SMALL = {
     "captioner.feed_forward": 32,
     "captioner.dropout": 0,
     "training.epochs": 3,
+    "training.precision": "fp32",
     "training.min_epoch": 2000,
     "training.batch_size": 40,
     "training.learning_rate": 0.01,

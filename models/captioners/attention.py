@@ -1,5 +1,6 @@
 """Multi-head attention (SRE, equation 1), which the transformer and the explorer share."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -22,5 +23,8 @@ class Attention(nn.Module):
         """(batch, m, width) attends to what `remember` gave, with its (batch, n) mask."""
         queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         mask = None if present is None else present[:, None, None, :]
-        mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
+        if torch.is_autocast_enabled("cpu"):  # In bf16, a CPU's attention is several times slower.
+            queries, memory = queries.float(), memory.float()
+        with torch.autocast("cpu", enabled=False):
+            mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
         return self.out(mixed.transpose(1, 2).flatten(2))

@@ -1,15 +1,20 @@
 """What the training loop and the beam search ask of a captioner, and the inputs that all captioners read alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from uncap.models.examples import Batch
 from uncap.models.learner import Learner
 from uncap.models.loss import cross_entropy
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
 from uncap.models.text.vocabulary import PAD
+
+BATCH = 64
+"""The most images that are captioned at once."""
 
 
 class Decoding(ABC):
@@ -50,6 +55,13 @@ class Captioner(Learner):
 
     @abstractmethod
     def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding: ...
+
+
+def in_steps(layer: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """A layer on (n, width) rows. A CPU compiles a bf16 kernel for each new n, so there n is rounded up."""
+    if not torch.is_autocast_enabled("cpu"):
+        return layer(rows)
+    return layer(functional.pad(rows, (0, 0, 0, -len(rows) % 64)))[: len(rows)]
 
 
 def masked_mean(rows: Tensor, present: Tensor) -> Tensor:

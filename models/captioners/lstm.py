@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uncap.models.captioners.base import Captioner, Decoding, masked_mean
+from uncap.models.captioners.base import Captioner, Decoding, in_steps, masked_mean
 from uncap.models.captioners.dropout import Dropout
 from uncap.models.captioners.explorer import Explorer, ExplorerConfig, masked_softmax
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
@@ -86,7 +86,7 @@ class Lstm(Captioner):
     def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
         memory = self.encode(scenes)
         states, _ = self.lstm(self.inputs(torch.cat([memory.opening, self.embedding(tokens)], dim=1), memory))
-        return self.words(self.dropout(self.attend(states[:, memory.opening.shape[1] :], memory)[wanted]))
+        return in_steps(self.words, self.dropout(self.attend(states[:, memory.opening.shape[1] :], memory)[wanted]))
 
     def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
         return _LstmDecoding(self, scenes, beams)

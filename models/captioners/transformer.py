@@ -1,7 +1,9 @@
 """The transformer captioner (OC, equation 3): an encoder over unordered regions, and a causal decoder."""
 
 import math
-from typing import Self, cast
+import threading
+from functools import lru_cache
+from typing import Any, Self, cast
 
 import torch
 from pydantic import Field, model_validator
@@ -9,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uncap.models.captioners.attention import Attention
-from uncap.models.captioners.base import Captioner, Decoding, never_empty
+from uncap.models.captioners.base import BATCH, Captioner, Decoding, in_steps, never_empty
+from uncap.models.captioners.captured import captured
 from uncap.models.captioners.dropout import Dropout
 from uncap.models.config import Config
 from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
@@ -64,10 +67,13 @@ class DecoderLayer(nn.Module):
         self.feed_forward = _feed_forward(config)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, states: Tensor, regions: Tensor, present: Tensor, cache: Tensor | None = None) -> Tensor:
+    def forward(
+        self, states: Tensor, regions: Tensor, present: Tensor, cache: Tensor | None = None, used: Tensor | None = None
+    ) -> Tensor:
         """Whole sentences, (batch, length, width); or with a cache, one word a beam, (images, beams, width).
 
         The cache is (2, images × beams, heads, words so far, width / heads), and its last place is filled here.
+        `used`, (1, places), masks one that has room to spare.
         An image's beams attend to its regions as a sentence's words do, so the regions are never copied.
         """
         normed = self.words_norm(states)
@@ -76,7 +82,7 @@ class DecoderLayer(nn.Module):
         else:
             last = normed.flatten(0, 1)[:, None]
             cache[:, :, :, -1:] = self.to_words.remember(last)
-            attended = self.to_words(last, cache).view_as(states)
+            attended = self.to_words(last, cache, used).view_as(states)
         states = states + self.dropout(attended)
         states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, present))
         return states + self.dropout(self.feed_forward(states))
@@ -134,9 +140,12 @@ class Transformer(Captioner):
         states = self.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
         for layer, memory in zip(self.decoder, memories, strict=True):
             states = layer(states, memory, present)
-        return self.predict(states[wanted])
+        return in_steps(self.predict, states[wanted])
 
     def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
+        # A graph pays only where its shapes come again, which is in full batches.
+        if scenes.concepts.is_cuda and len(scenes) == BATCH and torch.is_inference_mode_enabled():
+            return _FixedDecoding.begin(self, scenes, beams, max_length)
         return _CachedDecoding(self, scenes, beams, max_length)
 
 
@@ -162,3 +171,52 @@ class _CachedDecoding(Decoding):
         if len(images) < len(self.present):
             self.memories = [memory[:, images] for memory in self.memories]
             self.present = self.present[images]
+
+
+class _FixedDecoding(Decoding):
+    """The same in tensors that never change shape or place, for a CUDA graph. Finished images are computed in vain."""
+
+    def __init__(self, captioner: Transformer, shape: torch.Size, beams: int, max_length: int) -> None:
+        _, _, images, heads, slots, size = shape
+        self.captioner, like = captioner, captioner.word_bias
+        self.memories, self.present = like.new_zeros(shape), like.new_ones(images, slots, dtype=torch.bool)
+        self.cache = like.new_zeros(shape[0], 2, images * beams, heads, max_length + 1, size)
+        self.tokens, self.length = like.new_zeros(images, beams, dtype=torch.long), like.new_zeros(1, dtype=torch.long)
+        self.live = torch.arange(images, device=like.device)
+        self._step = captured(self._advance, like.device)
+
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def _kept(owner: tuple[int, int], *arguments: Any) -> "_FixedDecoding":
+        return _FixedDecoding(*arguments)
+
+    @classmethod
+    def begin(cls, captioner: Transformer, scenes: Scenes, beams: int, max_length: int) -> "_FixedDecoding":
+        memories, present = captioner.encode(scenes)
+        stacked, owner = torch.stack(memories), (threading.get_ident(), captioner.word_bias.data_ptr())
+        decoding = cls._kept(owner, captioner, stacked.shape, beams, max_length)
+        decoding.memories.copy_(stacked)
+        decoding.present.copy_(present)
+        decoding.length.zero_()
+        decoding.live = torch.arange(len(scenes), device=present.device)
+        return decoding
+
+    def _advance(self) -> Tensor:
+        """The newest word lies in the cache's last place, and is then copied to its own."""
+        places = torch.arange(self.cache.shape[4], device=self.length.device)
+        used = ((places < self.length) | (places == len(places) - 1))[None]
+        states = self.captioner.embed(self.tokens, self.length)
+        for layer, memory, cache in zip(self.captioner.decoder, self.memories, self.cache, strict=True):
+            states = layer(states, memory, self.present, cache, used)
+        self.cache.index_copy_(4, self.length, self.cache[..., -1:, :].clone())
+        return self.captioner.predict(states)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.tokens[self.live] = tokens
+        logits = self._step()[self.live]
+        self.length += 1
+        return logits
+
+    def follow(self, images: Tensor, parents: Tensor) -> None:
+        self.live, beams = self.live[images], self.cache.unflatten(2, self.tokens.shape)
+        beams[:, :, self.live] = beams[:, :, self.live[:, None], parents]

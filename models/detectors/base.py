@@ -13,12 +13,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uncap.models.config import Config
-from uncap.models.detectors import int8
+from uncap.models.detectors import gpu, int8
 from uncap.models.detectors.weights import checksum, fetch, pin
 from uncap.models.devices import inference_dtype
 from uncap.models.errors import InputError
-from uncap.models.images import is_blank
+from uncap.models.images import MAX_MEGAPIXELS, decode_reduced, is_blank, opened
 from uncap.models.regions import Regions
+
+SQUARE = "bicubic-square-1"
 
 
 class DetectorConfig(Config):
@@ -129,6 +131,17 @@ class Detector(ABC):
         # In 16 bits, rounding depends on the batch's shape enough to change captions.
         return 4 if self.dtype == torch.float32 else 1
 
+    def read(self, data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> tuple[Tensor | None, tuple[int, int]]:
+        """A file's bytes -> its prepared pixels, on our device, and its width and height. Threads may share this."""
+        on_gpu, side = self.device.type == "cuda", self.identity.size
+        with opened(data, max_megapixels) as header:
+            plain = on_gpu and self.preprocessing == SQUARE and gpu.is_plain_jpeg(header, data)
+            if plain and (pixels := gpu.decode_square(data, side, self.device)) is not None:
+                return pixels, header.size
+            picture, size = decode_reduced(header, side)
+        pixels = self.prepare(picture)
+        return gpu.upload(pixels, self.device) if on_gpu and pixels is not None else pixels, size
+
     def prepare(self, image: Image.Image) -> Tensor | None:
         """An RGB image -> (3, size, size) bytes, or None if it is blank."""
         if is_blank(image):
@@ -147,7 +160,8 @@ class Detector(ABC):
         for shown in alike.values():
             for start in range(0, len(shown), self.batch_size):
                 indices, images = zip(*shown[start : start + self.batch_size], strict=True)
-                batch = self._detect(torch.stack(images).to(self.device) / 255).to(torch.float16, "cpu")
+                stacked = torch.stack([image.to(self.device) for image in images])
+                batch = self._detect(stacked / 255).to(torch.float16, "cpu")
                 for row, index in enumerate(indices):
                     found[index] = batch[row][batch.present[row]]
         return found

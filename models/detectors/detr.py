@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from uncap.models.detectors.base import Detector, DetectorIdentity, standardise
+from uncap.models.detectors.base import SQUARE, Detector, DetectorIdentity, standardise
 from uncap.models.detectors.classes import class_logits, class_queries
 from uncap.models.detectors.weights import quiet_loading
 from uncap.models.errors import InputError
@@ -41,7 +41,7 @@ def _rename(key: str) -> str:
 
 class Detr(Detector):
     default_weights = "facebook/detr-resnet-50"
-    preprocessing = "bicubic-square-1"
+    preprocessing = SQUARE
     selection = "class-probability-1"
     track = "caption-free"
     found_logit = -1.0

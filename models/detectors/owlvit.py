@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.config import digest
-from uncap.models.detectors.base import Detector, DetectorIdentity, standardise
+from uncap.models.detectors.base import SQUARE, Detector, DetectorIdentity, standardise
 from uncap.models.detectors.vit import Layers, quantised
 from uncap.models.detectors.weights import quiet_loading, remembered
 from uncap.models.errors import InputError
@@ -55,7 +55,7 @@ def select(logits: Tensor, count: int) -> Tensor:
 class OwlVit(Detector):
     default_weights = "google/owlvit-base-patch32"
     files = (*Detector.files, "vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json")
-    preprocessing = "bicubic-square-1"
+    preprocessing = SQUARE
     selection = "generic-terms-1"
     track = "open vocabulary"
     found_logit = -5.0

@@ -1,6 +1,7 @@
 """The transformer layers of OWL-ViT's image tower, straight from the published tensors."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -62,6 +63,21 @@ def _float_linear(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
     return functional.linear(rows.to(weight.dtype), weight, bias)
 
 
+def _packed_linear(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, "none", [], "")
+    return product
+
+
+def _float_step(weight: Tensor, bias: Tensor) -> _Step:
+    """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed."""
+    if weight.device.type == "cpu" and weight.dtype != torch.float16:
+        with suppress(AttributeError, RuntimeError, TypeError):
+            step = partial(_packed_linear, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias)
+            step(weight[:1])
+            return step
+    return partial(_float_linear, weight, bias)
+
+
 class Layers:
     """The states stay in fp32, whatever the layers compute in. They come out centred, as the next norm leaves them."""
 
@@ -73,7 +89,7 @@ class Layers:
         cls, tensors: Tensors, layers: int, heads: int, epsilon: float, dtype: torch.dtype, device: torch.device
     ) -> "Layers":
         steps: list[list[_Step]] = [
-            [partial(_float_linear, *(t.to(device, dtype) for t in both)) for both in _folded(tensors, layer).values()]
+            [_float_step(*(t.to(device, dtype) for t in both)) for both in _folded(tensors, layer).values()]
             for layer in range(layers)
         ]
         return cls(steps, heads, epsilon, None)

@@ -1,9 +1,10 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
 
-from uncap.models.captioners.transformer import Transformer, TransformerConfig
+from uncap.models.captioners.transformer import Transformer, TransformerConfig, _FixedDecoding
 from uncap.models.decoding import DecodingConfig, Rules, _best, beam_search
 from uncap.models.regions import Regions
 from uncap.models.scenes import Inventory, Scenes
@@ -64,3 +65,13 @@ def test_the_search_through_blocks_is_a_plain_topk(size):
     values, parents, tokens = _best(scores, totals)
     expected = (scores + totals[..., None]).flatten(1).topk(5)
     assert torch.equal(values, expected.values) and torch.equal(parents * size + tokens, expected.indices)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fixed_shapes_of_a_cuda_graph_change_no_caption_when_used_again(seed):
+    network = captioner(6, seed)
+    expected = search(network, max_words=9, length_penalty=0)
+    network.begin = partial(_FixedDecoding.begin, network)
+    for _ in range(2):
+        for ours, theirs in zip(search(network, max_words=9, length_penalty=0), expected, strict=True):
+            assert ours == [(beam.tokens, pytest.approx(beam.score, abs=1e-4)) for beam in theirs]

@@ -9,6 +9,7 @@ import torch
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.card import model_card
+from uncap.models.devices import has_bf16
 from uncap.models.errors import InputError
 from uncap.models.methods import METHODS, make_recipe
 from uncap.models.regions import Regions
@@ -132,3 +133,15 @@ def test_a_bundle_from_a_later_format_asks_for_an_upgrade(trained):
     files["bundle.json"] = files["bundle.json"].replace(b'"format_version": 1', b'"format_version": 99')
     with pytest.raises(InputError, match="Upgrade uncap"):
         Bundle.read(files.__getitem__, "model")
+
+
+@every_method
+@pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="this processor has no bf16")
+def test_in_bf16_the_gradient_is_nearly_that_of_fp32(method, world):
+    def gradient(precision):
+        training = world.training(method, {"training.precision": precision})
+        training.backward(training.examples.training[:40])
+        return torch.cat([p.grad.flatten() for p in training.learner.parameters() if p.grad is not None])
+
+    exact, mixed = gradient("fp32"), gradient("auto")
+    assert 0 < (mixed - exact).norm() < 0.1 * exact.norm()
