@@ -69,7 +69,8 @@ class Row:
 
     @property
     def result(self) -> Location:
-        key = digest(self.data.facts, self.recipe.model_dump(), self.system, self.pairs, self.slow_metrics)
+        settings = self.recipe.model_dump(exclude=None if self.recipe.reranking.sentences else {"reranking"})
+        key = digest(self.data.facts, settings, self.system, self.pairs, self.slow_metrics)
         return Location.of(self.data.work / "results" / f"{key}.json")
 
     def files(self) -> TextFiles:

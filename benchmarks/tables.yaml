@@ -27,7 +27,9 @@ tables:
     rows:
       matched: {}
       retrieval only: {system: retrieval}
+      no guidance: {reranking.guidance: 0}
       no reranking: {reranking.weight: 0}
+      neither: {reranking.sentences: 0}
       5 beams: {decoding.beams: 5}
       no hub correction of sentences: {reranking.hub_weight: 0}
       no hub correction of images: {pairing.hub_sentences: 0}
@@ -42,6 +44,7 @@ tables:
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
       matched: {}
+      matched, no guidance: {reranking.guidance: 0, seeds: 1}
       object-centric: {method: object-centric}
       constant caption: {system: constant}
   coco-detr:

@@ -169,9 +169,13 @@ class Bundle:
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
         seen = self.grounding.sight(regions.to(torch.float32))
         shown = self.recipe.build_pairing().show(seen, self.grounding)
-        beams = self.search(shown, decoding)
         if len(self.consensus):
-            beams = self.consensus.rerank(beams, self.grounding.evidence(seen.logits), self.recipe.reranking)
+            consensus, config = self.consensus, self.recipe.reranking
+            near = consensus.neighbours(self.grounding.evidence(seen.logits), config)
+            beams = self.search(shown, decoding, consensus.favour(near, len(self.vocabulary), config))
+            beams = consensus.rerank(beams, near, config)
+        else:
+            beams = self.search(shown, decoding)
         captions = []
         for found, detections in zip(beams, self._name(shown.regions), strict=True):
             written = [(self.spelling.write(self.vocabulary.decode(beam.tokens)), beam.score) for beam in found]
@@ -184,10 +188,10 @@ class Bundle:
             captions = [replace(one, text=text, alternatives=[]) for one, text in zip(captions, texts, strict=True)]
         return captions
 
-    def search(self, scenes: Scenes, decoding: DecodingConfig) -> list[list[Beam]]:
+    def search(self, scenes: Scenes, decoding: DecodingConfig, favour: Tensor | None = None) -> list[list[Beam]]:
         device = next(self.captioner.parameters()).device
         rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
-        return beam_search(self.captioner, scenes.to(device), decoding, rules)
+        return beam_search(self.captioner, scenes.to(device), decoding, rules, favour)
 
     def _name(self, shown: Regions) -> list[list[Detection]]:
         grounding = self.grounding

@@ -101,20 +101,23 @@ def _best(scores: Tensor, totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @torch.inference_mode()
-def beam_search(captioner: Captioner, scenes: Scenes, config: DecodingConfig, rules: Rules) -> list[list[Beam]]:
-    """Each image's best captions, best first."""
+def beam_search(
+    captioner: Captioner, scenes: Scenes, config: DecodingConfig, rules: Rules, favour: Tensor | None = None
+) -> list[list[Beam]]:
+    """Each image's best captions, best first. `favour`, (images, vocabulary), is added to every step's logits."""
     count, beams, device = len(scenes), config.beams, scenes.concepts.device
     decoding = captioner.begin(scenes, beams, config.max_words + 1)
     finished = torch.full((count, beams, config.max_words), PAD, device=device)
     finished_scores = torch.full((count, beams), -torch.inf, device=device)
 
-    images = torch.arange(count, device=device)
+    images, favour = torch.arange(count, device=device), None if favour is None else favour.to(device)
     last = torch.full((count, beams), START, device=device)
     words = last.new_empty(count, beams, 0)
     totals = torch.full_like(finished_scores, -torch.inf)
     totals[:, 0] = 0
     for length in range(config.max_words + 1):
-        scores = decoding.step(last).float().log_softmax(dim=-1)
+        logits = decoding.step(last).float()
+        scores = (logits if favour is None else logits.add_(favour[images, None])).log_softmax(dim=-1)
         _forbid(scores, words, config, rules)
         norm = (length + 1) ** config.length_penalty
 

@@ -16,16 +16,19 @@ from uncap.models.decoding import Beam
 from uncap.models.grounding import Grounding
 from uncap.models.metrics.cider import Cider
 from uncap.models.ragged import Ragged
-from uncap.models.text.vocabulary import PAD
+from uncap.models.text.vocabulary import PAD, UNKNOWN
 
 _HUB_SHARE = 0.01
+_SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
 
 
 class RerankingConfig(Config):
     sentences: int = Field(default=0, ge=0)
-    """The most corpus sentences that the bundle keeps, word for word, to rerank beams with; 0 keeps none."""
+    """The most corpus sentences that the bundle keeps, word for word, to guide and rerank beams with; 0 keeps none."""
     neighbours: int = Field(default=50, ge=1)
     """How many of them are retrieved for an image."""
+    guidance: float = Field(default=0.7, ge=0)
+    """In the search, a word gains this times the log of how much more those use it than the corpus does."""
     weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
     hub_weight: float = Field(default=0.5, ge=0)
@@ -113,14 +116,25 @@ class Consensus:
         count = min(config.neighbours, 1 + len(self) // 20)
         return (self._index.fit(evidence).T - config.hub_weight * self.hubness).topk(count, dim=1).indices
 
+    def favour(self, neighbours: Tensor, vocabulary: int, config: RerankingConfig) -> Tensor:
+        """(images, neighbours) -> (images, vocabulary), to add to the logits. It brings in words that no training
+        image showed, which the captioner alone would never write.
+        """
+        near, (images, count) = self.tokens.take(neighbours.flatten()), neighbours.shape
+        uses = torch.bincount(near.owners() // count * vocabulary + near.values, minlength=images * vocabulary)
+        usual = torch.bincount(self.tokens.values, minlength=vocabulary) / len(self)
+        lift = ((uses.view(images, vocabulary) / count + _SMOOTHING) / (usual + _SMOOTHING)).log()
+        lift[:, UNKNOWN] = 0
+        return config.guidance * lift
+
     def agreement(self, candidates: Sequence[Sequence[int]], neighbours: Tensor) -> Tensor:
         """Each candidate's CIDEr, with one image's neighbours as the references."""
         ours, theirs = Ragged.of(candidates).padded(PAD)[0], self.tokens.take(neighbours).padded(PAD)[0]
         return self._cider(ours[:, None], theirs[None]).mean(dim=1)
 
-    def rerank(self, beams: Sequence[Sequence[Beam]], evidence: Tensor, config: RerankingConfig) -> list[list[Beam]]:
+    def rerank(self, beams: Sequence[Sequence[Beam]], near: Tensor, config: RerankingConfig) -> list[list[Beam]]:
         reranked = []
-        for found, neighbours in zip(beams, self.neighbours(evidence, config), strict=True):
+        for found, neighbours in zip(beams, near, strict=True):
             gains = self.agreement([beam.tokens for beam in found], neighbours).tolist()
             scored = [Beam(b.tokens, b.score + config.weight * gain) for b, gain in zip(found, gains, strict=True)]
             reranked.append(sorted(scored, key=lambda beam: -beam.score))

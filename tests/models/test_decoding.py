@@ -75,3 +75,13 @@ def test_the_fixed_shapes_of_a_cuda_graph_change_no_caption_when_used_again(seed
     for _ in range(2):
         for ours, theirs in zip(search(network, max_words=9, length_penalty=0), expected, strict=True):
             assert ours == [(beam.tokens, pytest.approx(beam.score, abs=1e-4)) for beam in theirs]
+
+
+def test_a_favoured_word_is_written_for_its_own_image_alone():
+    network, config = captioner(6, 0), DecodingConfig(min_words=1, max_words=3)
+    rules, favour = Rules(torch.zeros(10, dtype=torch.bool)), torch.zeros(2, 10)
+    plain = beam_search(network, SCENES, config, rules)
+    word = next(token for token in range(4, 10) if token not in plain[1][0].tokens)
+    favour[1, word] = 30
+    first, second = beam_search(network, SCENES, config, rules, favour)
+    assert first == plain[0] and word in second[0].tokens

@@ -145,3 +145,15 @@ def test_in_bf16_the_gradient_is_nearly_that_of_fp32(method, world):
 
     exact, mixed = gradient("fp32"), gradient("auto")
     assert 0 < (mixed - exact).norm() < 0.1 * exact.norm()
+
+
+def test_guidance_favours_the_words_of_the_sentences_that_fit_the_image(trained, world):
+    bundle = trained("matched")
+    consensus, config, grounding = bundle.consensus, bundle.recipe.reranking, bundle.grounding
+    seen = grounding.sight(Regions.stack(world.images).to(torch.float32))
+    favour = consensus.favour(
+        consensus.neighbours(grounding.evidence(seen.logits), config), len(bundle.vocabulary), config
+    )
+    animals = sorted({scene[1] for scene in SCENES})
+    best = favour[:, bundle.vocabulary.encode(animals)].argmax(dim=1).tolist()
+    assert [animals[place] for place in best] == [scene[1] for scene in world.unseen]
