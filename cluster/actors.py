@@ -90,7 +90,7 @@ def _round(stage: tuple[Any, ...], jobs: dict[int, Any], workers: Workers, order
     results = dataset.map_batches(
         _Stage,
         fn_constructor_args=stage,
-        batch_size=None,
+        batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=min(workers.count, len(jobs)), max_tasks_in_flight_per_actor=2),
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,

@@ -32,6 +32,8 @@ from uncap.pipelines.survey import StoreSurvey
 
 log = logging.getLogger(__name__)
 
+_IMPORTED_REGIONS = 100  # An imported store states no limit. This is the bottom-up detector's.
+
 
 def check_ids(text: Text, ids: Sequence[str]) -> None:
     """Refuses pairs and labels that are about none of these images."""
@@ -52,7 +54,7 @@ def train_extractor(
     """On Ray Train, if there are labels."""
     if text.labels is None:
         return None
-    task = ExtractorTask.of(text.labels, ids, recipe, store.detector.regions)
+    task = ExtractorTask.of(text.labels, ids, recipe, store.detector.regions or _IMPORTED_REGIONS)
     job, unused = TrainingJob(folder, task, task.config), Scorer(store.detector.name, torch.empty(0, 0))
     examples = job.examples(lambda bank: task.examples(StoreSurvey(store, ids, unused, cluster, bank)))
     planned = plan_workers(cluster, workers)

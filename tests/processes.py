@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -30,6 +31,8 @@ class Running(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.mark, self.log = uuid.uuid4().hex, log
         environment = os.environ | options.pop("env", {}) | {"UNCAP_TEST_MARK": self.mark, "SPT_NOENV": "1"}
+        # A job that a shell put in the background ignores Ctrl-C, and so would its children.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with log.open("w") as file:
             super().__init__(
                 list(map(str, command)), stdout=file, stderr=file, env=environment, start_new_session=True, **options
