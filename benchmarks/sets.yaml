@@ -42,6 +42,5 @@ flickr8k-fp32: {<<: *flickr8k, test_precision: fp32}
 flickr8k-int8: {<<: *flickr8k, test_precision: int8}
 coco-fp32: {<<: *coco, test_precision: fp32}
 coco-int8: {<<: *coco, test_precision: int8}
-coco-320: {<<: *coco, size: 320}
 coco-384: {<<: *coco, size: 384}
 coco-768: {<<: *coco, size: 768}

@@ -13,10 +13,10 @@ tables:
     columns: [second half, Bleu_4, METEOR, Distinct, Copied]
     rows:
       matched: {method: matched}
-      object-centric: {method: object-centric}
-      sre-fine: {method: sre-fine}
-      supervised: {method: supervised}
-      supervised with reranking: {method: supervised, decoding.beams: 24, reranking.sentences: 50000}
+      object-centric: {method: object-centric, seeds: 2}
+      sre-fine: {method: sre-fine, seeds: 1}
+      supervised: {method: supervised, seeds: 1}
+      supervised with our decoding: {method: supervised, decoding.beams: 24, reranking.sentences: 50000, seeds: 1}
       constant caption: {system: constant}
   matched:
     set: flickr8k
@@ -39,7 +39,7 @@ tables:
       1,000 pairs: {pairs: 1000}
   coco:
     set: coco
-    seeds: 3
+    seeds: 2
     against: object-centric
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
@@ -195,7 +195,7 @@ tables:
       int8: {set: flickr8k-int8}
   precision-coco:
     set: coco
-    seeds: 3
+    seeds: 2
     against: fp32
     columns: [Bleu_4]
     rows:
@@ -209,7 +209,6 @@ tables:
     against: 512 px
     columns: [Bleu_4, CHAIRs]
     rows:
-      320 px: {set: coco-320}
       384 px: {set: coco-384}
       512 px: {}
       768 px: {set: coco-768}
