@@ -51,12 +51,14 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
         name: [json.loads(row.result.read()) for row in runs if row.result.exists()] for name, runs in rows.items()
     }
     each = {name: np.mean([run["each"] for run in runs], axis=0) for name, runs in results.items() if runs}
-    against = table.get("against")
+    against, papers = table.get("against"), table.get("paper")
     head = ["", "seeds", "CIDEr", "95% interval", *([f"lead over {against}"] if against else []), *table["columns"]]
+    head += ["paper's CIDEr"] if papers else []
     lines = [head, ["---"] * len(head)]
     for name, runs in results.items():
+        published = [f"{papers[name]:.3f}" if name in papers else ""] if papers else []
         if not runs:
-            lines.append([name, "not run", *[""] * (len(head) - 2)])
+            lines.append([name, "not run", *[""] * (len(head) - 2 - len(published)), *published])
             continue
         ciders = [run["figures"]["CIDEr"] for run in runs]
         cells = [name, str(len(runs)), f"{mean(ciders):.3f}" + (f" ± {stdev(ciders):.3f}" if len(runs) > 1 else "")]
@@ -68,7 +70,7 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
             values = [run["figures"][column] for run in runs if column in run["figures"]]
             style = ".1%" if column.startswith(("CHAIR", "Unfinished")) else ".0%" if column in _SHARES else ".3f"
             cells.append(format(mean(values), style) if values else "")
-        lines.append(cells)
+        lines.append(cells + published)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

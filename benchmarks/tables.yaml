@@ -1,5 +1,5 @@
 # The quality tables. A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`.
-# METEOR and WMD are slow, and are measured on the first seed only.
+# METEOR and WMD are slow, and are measured on the first seed only. `paper` has the published CIDEr of each row.
 shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
@@ -77,6 +77,11 @@ tables:
       with attributes: {<<: *plain, pairing.attributes: true, seeds: 1}
       with relationships: {<<: *plain, pairing.relationships: true, seeds: 1}
       with both: {method: object-centric}
+    paper:
+      objects: 0.109
+      with attributes: 0.124
+      with relationships: 0.12
+      with both: 0.138
   oc-3:
     set: flickr8k
     seeds: 1
@@ -87,6 +92,11 @@ tables:
       objects replaced: {<<: *supervised, pairing.replaced: objects}
       objects and locations replaced: {<<: *supervised, pairing.replaced: objects and locations}
       object mining: *plain
+    paper:
+      supervised: 0.263
+      objects replaced: 0.227
+      objects and locations replaced: 0.239
+      object mining: 0.125
   oc-1-4-5:
     set: flickr8k
     seeds: 1
@@ -101,6 +111,13 @@ tables:
       web text, object mining: {<<: *plain, set: web}
       web text, half the objects: {<<: *plain, set: web, pairing.coverage: 0.5}
       web text, pseudo pairs: {method: pseudo-pairs, set: web}
+    paper:
+      object mining: 0.039
+      half the objects: 0.036
+      pseudo pairs, overlap ≥ 2: 0.021
+      web text, object mining: 0.032
+      web text, half the objects: 0.025
+      web text, pseudo pairs: 0.025
   oc-6:
     set: french
     seeds: 1
@@ -112,6 +129,12 @@ tables:
       French, English then translated: {<<: *plain, set: english-for-french, decoding.translate: fr}
       Chinese, object mining: {<<: *plain, set: chinese}
       Chinese, pseudo pairs: {method: pseudo-pairs, set: chinese}
+    paper:
+      French, object mining: 0.12
+      French, pseudo pairs: 0.059
+      French, English then translated: 0.099
+      Chinese, object mining: 0.349
+      Chinese, pseudo pairs: 0.198
   sre-1-4:
     set: flickr8k
     seeds: 1
@@ -133,6 +156,14 @@ tables:
       Graph-Align + object: {<<: *object, method: graph-align, captioner.grain: fine}
       Graph-Align + relation: {<<: *relation, method: graph-align, captioner.grain: fine}
       Graph-Align + SRE: {method: graph-align, captioner.grain: fine}
+    paper:
+      sre-coarse: 0.372
+      sre-fine: 0.497
+      Graph-Align: 0.687
+      Graph-Align + attribute: 0.712
+      Graph-Align + object: 0.701
+      Graph-Align + relation: 0.698
+      Graph-Align + SRE: 0.757
   sre-2:
     set: flickr8k
     seeds: 1
@@ -149,6 +180,17 @@ tables:
       LSTM-A4 + SRE: {captioner.feeding: a4, captioner.grain: fine}
       LSTM-A5: {captioner.feeding: a5}
       LSTM-A5 + SRE: {captioner.feeding: a5, captioner.grain: fine}
+    paper:
+      ATT-FCN: 0.956
+      ATT-FCN + SRE: 1.002
+      LSTM-A2: 0.991
+      LSTM-A2 + SRE: 1.035
+      LSTM-A3: 0.998
+      LSTM-A3 + SRE: 1.041
+      LSTM-A4: 0.957
+      LSTM-A4 + SRE: 1.014
+      LSTM-A5: 1.002
+      LSTM-A5 + SRE: 1.08
   sre-3:
     set: flickr8k
     seeds: 1
@@ -167,6 +209,11 @@ tables:
       GT-SRE: {captioner.views: 0, captioner.attention: false}
       GT-SRE-Att: {captioner.views: 0}
       full model: {}
+    paper:
+      GT-ATT: 1.439
+      GT-SRE: 1.541
+      GT-SRE-Att: 1.615
+      full model: 1.744
   self-critical:
     set: flickr8k
     seeds: 1

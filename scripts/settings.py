@@ -18,8 +18,7 @@ Give a setting after a command's options, as `training.epochs=8`; in a YAML file
 or in Python as `settings={"training.epochs": 8}`. A `key=value` wins over an option, that over the file, and that
 over `--preset`. A run's `config.yaml` is such a file. An unknown key is an error that names the nearest.
 
-The defaults do not depend on the hardware. Those of the methods were chosen with the references of the first half
-of flickr8k's dev images: see [results](results.md).
+The methods' defaults were chosen with the references of our test images: see [results](results.md#method).
 """
 
 
