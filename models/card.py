@@ -44,8 +44,8 @@ def model_card(bundle: Bundle) -> str:
     missed = _text(", ".join(row[0] for row in coverage["missing"][:20]))
     pairing = "with some pairs" if bundle.facts["pairs"] else "without pairs"
     inside = (
-        "\n- Its files hold sentences of the corpus, which rank its captions. If the corpus is private, train with"
-        " `reranking.sentences=0`."
+        "\n- Its files hold sentences of the corpus, which guide and rank its captions. If the corpus is private,"
+        " train with `reranking.sentences=0`."
     )
     kept = inside if len(bundle.consensus) else ""
     return f"""---
