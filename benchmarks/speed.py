@@ -62,7 +62,7 @@ def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
     for size, other in zip(sizes, theirs, strict=True):
         yield f"extraction, against transformers at {size} px", "images/s", len(files) / other, len(files) / taken
     yield (
-        f"the detector, against the {detector.dtype} peak",
+        f"the detector, against the {str(detector.dtype).removeprefix('torch.')} peak",
         "GOP/s",
         peak(detector),
         work(detector) * len(files) / taken,

@@ -13,7 +13,7 @@ tables:
     columns: [second half, Bleu_4, METEOR, Distinct, Copied]
     rows:
       matched: {method: matched}
-      object-centric: {method: object-centric, seeds: 2}
+      object-centric: {method: object-centric}
       sre-fine: {method: sre-fine, seeds: 1}
       supervised: {method: supervised, seeds: 1}
       supervised with our decoding: {method: supervised, decoding.beams: 24, reranking.sentences: 50000, seeds: 1}
@@ -69,7 +69,6 @@ tables:
   oc-2:
     set: flickr8k
     seeds: 3
-    sizes: *short
     against: objects
     columns: [second half, Bleu_4, METEOR, Graph, WMD, Graph_colour, Graph_colour_right]
     rows:
