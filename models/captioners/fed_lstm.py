@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 from uncap.models.captioners.base import masked_mean
 from uncap.models.captioners.lstm import Lstm, LstmSizes, Memory
@@ -44,6 +45,7 @@ class FedLstm(Lstm):
     def encode(self, scenes: Scenes) -> Memory:
         _, rows, present = self.explore(scenes.concepts)
         image = self.project(masked_mean(self.standard_features(scenes.regions), scenes.regions.present))
-        parts = {"image": image, "concepts": masked_mean(rows, present)}
+        # Left to grow, an explorer's output that comes with every word saturates the gates, and nothing is learned.
+        parts = {"image": image, "concepts": functional.layer_norm(masked_mean(rows, present), rows.shape[-1:])}
         beside = torch.cat([image[:, :0], *(parts[name] for name in self.schedule.beside)], dim=1)
         return self.remember(beside, rows, present, torch.stack([parts[name] for name in self.schedule.opening], dim=1))

@@ -39,7 +39,11 @@ def scene(concepts):
 def test_each_schedule_feeds_the_image_and_the_concepts_in_its_order(feeding, first, always, grain):
     captioner, given = FedLstm(FedLstmConfig(**SIZES, feeding=feeding, grain=grain), INVENTORY).eval(), scene([0, 1, 3])
     rows = captioner.explore(given.concepts)[1][0] if grain == "fine" else captioner.embedding.weight[[4, 5, 7]]
-    parts = {"i": captioner.project(torch.tensor([1.5, 2.5, 3.5])), "c": rows.mean(dim=0)}
+    centred = rows.mean(dim=0) - rows.mean()
+    parts = {
+        "i": captioner.project(torch.tensor([1.5, 2.5, 3.5])),
+        "c": centred / (centred.square().mean() + 1e-5).sqrt(),
+    }
     state, expected = None, []
     for step in [*(parts[name] for name in first), *captioner.embedding(TOKENS[0])]:
         [hidden], state = captioner.lstm(torch.cat([step, *(parts[name] for name in always)])[None], state)
