@@ -35,6 +35,14 @@ tables:
       no hub correction of images: {pairing.hub_sentences: 0}
       no concepts: {pairing.concepts: 0}
       8 candidates: {pairing.candidates: 8}
+  pairs:
+    set: flickr8k
+    seeds: 3
+    sizes: *short
+    against: no pairs
+    columns: [second half, Bleu_4]
+    rows:
+      no pairs: {}
       100 pairs: {pairs: 100}
       1,000 pairs: {pairs: 1000}
   coco:

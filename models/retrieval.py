@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.config import Config
+from uncap.models.correction import Correction
 from uncap.models.decoding import Beam
 from uncap.models.grounding import Grounding
 from uncap.models.metrics.cider import Cider
@@ -80,25 +81,35 @@ class Consensus:
     tokens: Ragged
     mentions: Ragged
     hubness: Tensor
+    correction: Correction
     grounding: Grounding
 
     @classmethod
-    def of(cls, tokens: Ragged, mentions: Ragged, grounding: Grounding, evidence: Tensor, limit: int) -> Consensus:
+    def of(
+        cls,
+        tokens: Ragged,
+        mentions: Ragged,
+        grounding: Grounding,
+        evidence: Tensor,
+        correction: Correction,
+        limit: int,
+    ) -> Consensus:
         """Keeps an even sample of the sentences that name a term. `evidence` is that of some training images."""
         scorable = TermIndex(mentions, grounding.usable).scorable.nonzero()[:, 0]
         kept = scorable[torch.randperm(len(scorable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
-        best = max(1, round(_HUB_SHARE * len(evidence)))
+        best, evidence = max(1, round(_HUB_SHARE * len(evidence))), correction(evidence)
         fits = (TermIndex(mentions.take(part), grounding.usable).fit(evidence) for part in kept.split(4096))
         hubness = torch.cat([fit.topk(best, dim=1).values.mean(dim=1) for fit in fits])
-        return cls(tokens.take(kept), mentions.take(kept), hubness, grounding)
+        return cls(tokens.take(kept), mentions.take(kept), hubness, correction, grounding)
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], grounding: Grounding) -> Consensus:
         tokens, mentions = (Ragged.from_tensors(tensors, name) for name in ("tokens", "mentions"))
-        return cls(tokens, mentions, tensors["hubness"], grounding)
+        return cls(tokens, mentions, tensors["hubness"], Correction.from_tensors(tensors), grounding)
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.tokens.tensors("tokens") | self.mentions.tensors("mentions") | {"hubness": self.hubness}
+        sentences = self.tokens.tensors("tokens") | self.mentions.tensors("mentions") | {"hubness": self.hubness}
+        return sentences | self.correction.tensors()
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -113,8 +124,8 @@ class Consensus:
 
     def neighbours(self, evidence: Tensor, config: RerankingConfig) -> Tensor:
         """(images, terms) evidence -> (images, neighbours) numbers of sentences. A small set gives fewer."""
-        count = min(config.neighbours, 1 + len(self) // 20)
-        return (self._index.fit(evidence).T - config.hub_weight * self.hubness).topk(count, dim=1).indices
+        count, fit = min(config.neighbours, 1 + len(self) // 20), self._index.fit(self.correction(evidence))
+        return (fit.T - config.hub_weight * self.hubness).topk(count, dim=1).indices
 
     def favour(self, neighbours: Tensor, vocabulary: int, config: RerankingConfig) -> Tensor:
         """(images, neighbours) -> (images, vocabulary), to add to the logits. It brings in words that no training

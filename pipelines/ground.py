@@ -11,6 +11,7 @@ from torch import Tensor
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
 from uncap.models.config import Config, digest
+from uncap.models.correction import Correction
 from uncap.models.detectors import back_end, load_detector
 from uncap.models.detectors.classes import class_queries
 from uncap.models.detectors.weights import remembered
@@ -20,7 +21,7 @@ from uncap.models.grounding import Grounding
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import Material
 from uncap.models.ragged import Ragged, even_sample
-from uncap.models.retrieval import Consensus
+from uncap.models.retrieval import Consensus, TermIndex
 from uncap.models.scoring import Scorer, Sighting
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.pipelines.corpora import Text
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_IMAGES = 10_000
 _EVIDENCE_IMAGES = 4096
+_CORRECTION_IMAGES = 2048
 _LISTED = 40
 
 
@@ -95,8 +97,23 @@ class Grounded:
             )
         log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
 
-    def consensus(self, tokens: Ragged, mentions: Ragged, limit: int) -> Consensus:
-        return Consensus.of(tokens, mentions, self.grounding, self.evidence, limit)
+    def consensus(self, tokens: Ragged, mentions: Ragged, limit: int, use_pairs: bool = False) -> Consensus:
+        correction = self._correction() if use_pairs and limit else Correction.none(len(self.grounding.terms))
+        return Consensus.of(tokens, mentions, self.grounding, self.evidence, correction, limit)
+
+    def _correction(self) -> Correction:
+        grounding, partners = self.grounding, self.text.partners(self.ids)
+        paired = partners[partners >= 0].unique()
+        if not len(paired):
+            return Correction.none(len(grounding.terms))
+        found = self.survey.map(_placed_logits, paired[even_sample(len(paired), _CORRECTION_IMAGES)])
+        places, logits = map(torch.cat, zip(*found, strict=True))
+        if not len(places):
+            return Correction.none(len(grounding.terms))
+        sentences = torch.isin(partners, places).nonzero()[:, 0]
+        index = TermIndex(self.mentions.take(sentences), grounding.usable)
+        named = index.means(torch.searchsorted(places, partners[sentences]))
+        return Correction.fit(grounding.evidence(logits), named, grounding.shares)
 
     def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
         """Their bank goes into that folder, or else stays in memory."""
@@ -158,12 +175,15 @@ def _scorer(store: Store, terms: Sequence[Term], extractor: Extractor | None) ->
     return Scorer(store.detector.name, torch.stack(named), extractor.weights)
 
 
-def _logits(part: Iterable[Sighting]) -> Tensor:
-    return torch.cat([seen.logits[seen.regions.present.any(dim=1)] for seen in part])
+def _placed_logits(part: Iterable[Sighting]) -> tuple[Tensor, Tensor]:
+    """The places and the logits of the images that have regions."""
+    rows = [(seen.places, seen.logits, seen.regions.present.any(dim=1)) for seen in part]
+    places, logits, full = map(torch.cat, zip(*rows, strict=True))
+    return places[full], logits[full]
 
 
 def _calibrate(survey: StoreSurvey, terms: Sequence[Term], shares: Tensor) -> tuple[Grounding, Tensor]:
-    best = torch.cat(list(survey.map(_logits, even_sample(len(survey), _CALIBRATION_IMAGES))))
+    best = torch.cat([logits for _, logits in survey.map(_placed_logits, even_sample(len(survey), _CALIBRATION_IMAGES))])
     grounding = Grounding.calibrate(survey.scorer, terms, shares, best)
     return grounding, grounding.evidence(best[even_sample(len(best), _EVIDENCE_IMAGES)])
 

@@ -121,7 +121,7 @@ def assemble(
         unfinished=corpus.unfinished(),
         spelling=corpus.spelling,
         grounding=grounded.grounding,
-        consensus=grounded.consensus(examples.tokens, grounded.mentions, recipe.reranking.sentences),
+        consensus=grounded.consensus(examples.tokens, grounded.mentions, recipe.reranking.sentences, use_pairs=True),
         captioner=captioner.eval(),
         facts=facts
         | {
