@@ -258,7 +258,7 @@ tables:
       int8: {set: coco-int8}
   size:
     set: coco
-    seeds: 2
+    seeds: 1
     sizes: *short
     against: 512 px
     columns: [Bleu_4, CHAIRs]
