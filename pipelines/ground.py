@@ -183,7 +183,8 @@ def _placed_logits(part: Iterable[Sighting]) -> tuple[Tensor, Tensor]:
 
 
 def _calibrate(survey: StoreSurvey, terms: Sequence[Term], shares: Tensor) -> tuple[Grounding, Tensor]:
-    best = torch.cat([logits for _, logits in survey.map(_placed_logits, even_sample(len(survey), _CALIBRATION_IMAGES))])
+    sample = even_sample(len(survey), _CALIBRATION_IMAGES)
+    best = torch.cat([logits for _, logits in survey.map(_placed_logits, sample)])
     grounding = Grounding.calibrate(survey.scorer, terms, shares, best)
     return grounding, grounding.evidence(best[even_sample(len(best), _EVIDENCE_IMAGES)])
 
