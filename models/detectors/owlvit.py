@@ -79,7 +79,7 @@ class OwlVit(Detector):
         self._epsilon, self._patch = config["layer_norm_eps"], config["patch_size"]
         sizes = (config["num_hidden_layers"], config["num_attention_heads"], self._epsilon)
         if self.dtype == torch.int8:
-            made = remembered(f"int8-1-{identity.checksum}", lambda: quantised(layers, sizes[0]))
+            made = remembered(f"int8-2-{identity.checksum}", lambda: quantised(layers, sizes[0]))
             self._layers = Layers.in_integers(made, *sizes)
         else:
             self._layers = Layers.in_floats(layers, *sizes, self.dtype, device)

@@ -14,7 +14,9 @@ Tensors = Mapping[str, Tensor]
 _Step = Callable[[Tensor], Tensor]
 
 _STEPS = ("attend", "mix", "up", "down")
+_LEVELS = ("levels", "scales")
 _GELU = 1.702
+_EXACT = "0.down"  # Its input has such outliers that, in 8 bits, it would make over half of the whole tower's error.
 
 
 def _folded(tensors: Tensors, layer: int) -> dict[str, tuple[Tensor, Tensor]]:
@@ -54,8 +56,9 @@ def quantised(tensors: Tensors, layers: int) -> dict[str, Tensor]:
                 weight = weight @ centring
             else:
                 weight, bias = centring.T @ weight, bias @ centring
-            levels, scales = quantise(weight)
-            made |= {f"{layer}.{name}.levels": levels, f"{layer}.{name}.scales": scales, f"{layer}.{name}.bias": bias}
+            step = f"{layer}.{name}"
+            parts = {"weight": weight} if step == _EXACT else dict(zip(_LEVELS, quantise(weight), strict=True))
+            made |= {f"{step}.{part}": tensor for part, tensor in (parts | {"bias": bias}).items()}
     return made
 
 
@@ -78,6 +81,12 @@ def _float_step(weight: Tensor, bias: Tensor) -> _Step:
     return partial(_float_linear, weight, bias)
 
 
+def _integer_step(made: Tensors, step: str) -> _Step:
+    if step == _EXACT:
+        return _float_step(made[f"{step}.weight"], made[f"{step}.bias"])
+    return Int8Linear(*(made[f"{step}.{part}"] for part in (*_LEVELS, "bias")))
+
+
 class Layers:
     """The states stay in fp32, whatever the layers compute in. They come out centred, as the next norm leaves them."""
 
@@ -97,10 +106,7 @@ class Layers:
     @classmethod
     def in_integers(cls, made: Tensors, layers: int, heads: int, epsilon: float) -> "Layers":
         """From what `quantised` made."""
-        steps: list[list[_Step]] = [
-            [Int8Linear(*(made[f"{layer}.{name}.{part}"] for part in ("levels", "scales", "bias"))) for name in _STEPS]
-            for layer in range(layers)
-        ]
+        steps = [[_integer_step(made, f"{layer}.{name}") for name in _STEPS] for layer in range(layers)]
         return cls(steps, heads, epsilon, made["rotation"])
 
     def _norm(self, states: Tensor) -> Tensor:
