@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from safetensors.torch import load, save
@@ -88,6 +89,10 @@ class Grounded:
     def ids(self) -> Sequence[str]:
         return self.survey.ids
 
+    @cached_property
+    def partners(self) -> Tensor:
+        return self.text.partners(self.ids)
+
     def require_overlap(self) -> None:
         coverage = self.coverage
         if coverage.covered_sentences < max(1, coverage.sentences / 20):
@@ -102,7 +107,7 @@ class Grounded:
         return Consensus.of(tokens, mentions, self.grounding, self.evidence, correction, limit)
 
     def _correction(self) -> Correction:
-        grounding, partners = self.grounding, self.text.partners(self.ids)
+        grounding, partners = self.grounding, self.partners
         paired = partners[partners >= 0].unique()
         if not len(paired):
             return Correction.none(len(grounding.terms))
@@ -117,7 +122,7 @@ class Grounded:
 
     def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
         """Their bank goes into that folder, or else stays in memory."""
-        corpus, partners = self.text.corpus, self.text.partners(self.ids)
+        corpus, partners = self.text.corpus, self.partners
         if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
             log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
         related = (

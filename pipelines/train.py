@@ -127,7 +127,7 @@ def assemble(
         | {
             "sentences_file": grounded.text.source.name,
             "trained_sentences": len(examples.training.unique()),
-            "pairs": int((grounded.text.partners(grounded.ids) >= 0).sum()),
+            "pairs": int((grounded.partners >= 0).sum()),
             "labels": grounded.text.labels.file.name if grounded.text.labels else None,
             "training_coverage": float(examples.pairs.coverage),
             "coverage": grounded.coverage.model_dump(),

@@ -14,7 +14,6 @@ Tensors = Mapping[str, Tensor]
 _Step = Callable[[Tensor], Tensor]
 
 _STEPS = ("attend", "mix", "up", "down")
-_LEVELS = ("levels", "scales")
 _GELU = 1.702
 _EXACT = "0.down"  # Its input has such outliers that, in 8 bits, it would make over half of the whole tower's error.
 
@@ -57,8 +56,11 @@ def quantised(tensors: Tensors, layers: int) -> dict[str, Tensor]:
             else:
                 weight, bias = centring.T @ weight, bias @ centring
             step = f"{layer}.{name}"
-            parts = {"weight": weight} if step == _EXACT else dict(zip(_LEVELS, quantise(weight), strict=True))
-            made |= {f"{step}.{part}": tensor for part, tensor in (parts | {"bias": bias}).items()}
+            made[f"{step}.bias"] = bias
+            if step == _EXACT:
+                made[f"{step}.weight"] = weight
+            else:
+                made[f"{step}.levels"], made[f"{step}.scales"] = quantise(weight)
     return made
 
 
@@ -84,7 +86,7 @@ def _float_step(weight: Tensor, bias: Tensor) -> _Step:
 def _integer_step(made: Tensors, step: str) -> _Step:
     if step == _EXACT:
         return _float_step(made[f"{step}.weight"], made[f"{step}.bias"])
-    return Int8Linear(*(made[f"{step}.{part}"] for part in (*_LEVELS, "bias")))
+    return Int8Linear(*(made[f"{step}.{part}"] for part in ("levels", "scales", "bias")))
 
 
 class Layers:
