@@ -9,7 +9,8 @@ import io
 import logging
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import optuna
 from optuna.trial import TrialState
@@ -76,6 +77,29 @@ def _trainable(config: dict[str, Any], trial: Trial) -> None:
         tune.report({"objective": float("nan"), "quarter": QUARTERS[-1], "failure": cause, "done": True})
 
 
+def sampler_for(study: Study, space: Space, config: SweepConfig, seed: int) -> optuna.samplers.BaseSampler:
+    """It goes on from the random draws that the study has had."""
+    samplers, seed = optuna.samplers, seed % 2**32
+    sampler = (
+        samplers.TPESampler(n_startup_trials=6, seed=seed) if config.sampler == "tpe" else samplers.RandomSampler(seed)
+    )
+    for drawn in study.drawn():
+        for name, distribution in space.items():
+            sampler.sample_independent(study.optuna, drawn, name, distribution)
+    return sampler
+
+
+def scheduler_for(study: Study) -> ASHAScheduler:
+    """New trials must stand up to those that ended before the sweep was resumed."""
+    asha: Any = ASHAScheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
+    for ended in study.ended():
+        earlier = SimpleNamespace(trial_id=f"earlier-{ended.number}")
+        asha.on_trial_add(None, earlier)
+        for quarter, score in sorted(ended.intermediate_values.items()):
+            asha.on_trial_result(None, earlier, {"quarter": quarter, "objective": score})
+    return cast(ASHAScheduler, asha)
+
+
 def search(
     study: Study,
     trial: Trial,
@@ -88,13 +112,6 @@ def search(
     advance: Callable[[int], None],
 ) -> None:
     """Adds `count` trials to the study."""
-    # A resumed sweep must not draw its first trials again.
-    seed = (trial.recipe.seed + 1_000_003 * len(study.ended())) % 2**32
-    samplers = optuna.samplers
-    sampler = (
-        samplers.TPESampler(n_startup_trials=6, seed=seed) if config.sampler == "tpe" else samplers.RandomSampler(seed)
-    )
-    asha = ASHAScheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
     with (
         tempfile.TemporaryDirectory(prefix="uncap-tune-") as folder,
         environment(_TUNE),
@@ -103,8 +120,8 @@ def search(
         tune.Tuner(
             tune.with_resources(tune.with_parameters(_trainable, trial=trial), tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(
-                search_alg=_Search(space, sampler, study, advance),
-                scheduler=asha if config.early_stopping else None,
+                search_alg=_Search(space, sampler_for(study, space, config, trial.recipe.seed), study, advance),
+                scheduler=scheduler_for(study) if config.early_stopping else None,
                 num_samples=count,
                 max_concurrent_trials=at_once,
                 reuse_actors=True,

@@ -66,6 +66,10 @@ class Study:
         trials = self.optuna.get_trials(deepcopy=False)
         return [t for t in trials if t.state.is_finished() and t.user_attrs.get("failure") != _INTERRUPTED]
 
+    def drawn(self) -> list[FrozenTrial]:
+        """The trials that had their settings from the sampler, and not from the queue."""
+        return [trial for trial in self.optuna.get_trials(deepcopy=False) if "fixed_params" not in trial.system_attrs]
+
     def best(self) -> FrozenTrial | None:
         whole = [trial for trial in self.ended() if trial.state == TrialState.COMPLETE]
         return max(whole, key=lambda trial: trial.value or 0, default=None)

@@ -21,8 +21,8 @@ def trials_of(folder):
 
 
 def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
-    # Eight heads do not divide a width of 36.
-    space = {"training.learning_rate": [0.01, 0.00001], "captioner.width": [32, 36], "captioner.heads": [4, 8]}
+    # Eight heads do not divide a width of 36. The seed draws three good trials, and then two that learn too slowly.
+    space = {"training.learning_rate": [0.00001, 0.01], "captioner.width": [32, 36], "captioner.heads": [4, 8]}
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
     out = tmp_path / "sweep"
     command = [*UNCAP, "tune", "--store", world.store.location.uri, "--sentences", world.sentences, "--out", out]
