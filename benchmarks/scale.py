@@ -1,36 +1,43 @@
 """How each stage's time and memory grow with ten times the images and ten times the sentences.
 
-The stores are SYNTHETIC: the regions of a real store, repeated with noise. The sentences are real. Each size runs
-`uncap train` in a process of its own, and every process of its cluster is watched.
+The stores are SYNTHETIC: the regions of a real store, repeated with noise. The sentences are real. Extraction runs a
+tiny seeded detector on tiny pictures, so that what surrounds the detector shows. Each command is a process of its own,
+and every process of its cluster is watched.
 """
 
 import argparse
 import contextlib
-import os
 import random
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import torch
+from PIL import Image
 from torch.nn import functional
 
 from machine import processor
+from seeded import write_tiny_owlvit
 from uncap.cluster.storage import Location
 from uncap.pipelines.store import Store, write_shard
 
-# A stage ends with the first line that starts so.
-TRAINING = {
+Measures = dict[str, tuple[float, float]]
+"""Stage -> its seconds, and the most memory in GB that any one process held meanwhile."""
+
+# A stage ends with the first line that starts so, or else with its command.
+TRAINING: dict[str, str | None] = {
     "reading the corpus": "Looking for",
     "grounding": "The images hold",
     "matching and the bank": "Object coverage",
     "an epoch of 5,000 sentences": "Epoch 1 of",
-    "bundle and report": "The model is in",
+    "bundle and report": None,
 }
 SETTINGS = ("training.epochs=1", "training.max_epoch=5000")
 
@@ -54,8 +61,14 @@ def synthetic_store(real: Store, place: Location, images: int, regions: int) -> 
     store.save()
 
 
-def measure(command: list[object], stages: dict[str, str]) -> dict[str, tuple[float, float]]:
-    """Stage -> its seconds, and the most memory in GB that any one process held meanwhile."""
+def synthetic_pictures(folder: Path, count: int) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(len(list(folder.iterdir())), count):
+        Image.frombytes("RGB", (32, 32), random.Random(number).randbytes(3 * 32 * 32)).save(folder / f"{number:07}.jpg")
+    return folder
+
+
+def measure(command: Sequence[object], stages: dict[str, str | None]) -> Measures:
     names, peaks, seconds = list(stages), defaultdict[str, float](float), {}
     process = subprocess.Popen([sys.executable, "-m", "uncap", *map(str, command)], stderr=subprocess.PIPE, text=True)
 
@@ -70,11 +83,29 @@ def measure(command: list[object], stages: dict[str, str]) -> dict[str, tuple[fl
     start = time.monotonic()
     for line in process.stderr or ():
         print(line, end="", file=sys.stderr)
-        if names and line.removeprefix("warning: ").startswith(stages[names[0]]):
+        if (end := stages[names[0]]) and line.removeprefix("warning: ").startswith(end):
             seconds[names.pop(0)], start = time.monotonic() - start, time.monotonic()
-    if process.wait() or names:
-        raise SystemExit("the command failed, or had been run before: empty --work's runs.")
+    if process.wait() or len(names) > 1:
+        raise SystemExit(f"uncap {command[0]} failed, or never ended {names[0]}.")
+    seconds[names[0]] = time.monotonic() - start
     return {name: (seconds[name], peaks[name]) for name in stages}
+
+
+def measure_all(work: Path, images: int, sentences: list[str]) -> Measures:
+    """`work` holds the store, and keeps the pictures for another time."""
+    with tempfile.TemporaryDirectory(dir=work) as name:
+        folder, store = Path(name), work / "store"
+        (folder / "sentences.txt").write_text("\n".join(sentences))
+        detector = [f"{key}={value}" for key, value in write_tiny_owlvit(folder / "detector").items()]
+        extract = ["extract", "--images", synthetic_pictures(work / "pictures", images), "--out", folder / "store"]
+        train = ["train", "--store", store, "--sentences", folder / "sentences.txt", "--out", folder / "run"]
+        caption = ["caption", "--model", folder / "run", "--store", store, "--out", folder / "captions.json"]
+        return (
+            measure([*extract, *detector], {"extraction, with a tiny detector": None})
+            | measure([*extract, *detector], {"extraction again, with nothing new": None})
+            | measure([*train, *SETTINGS], TRAINING)
+            | measure(caption, {"captioning the store": None})
+        )
 
 
 def main() -> None:
@@ -92,10 +123,8 @@ def main() -> None:
         synthetic_store(
             Store.open(Location.of(arguments.store)), Location.of(work / "store"), images, arguments.regions
         )
-        (work / "sentences.txt").write_text("\n".join(lines[: len(lines) // part]))
-        run = work / f"run-{os.getpid()}"
-        train = ["train", "--store", work / "store", "--sentences", work / "sentences.txt", "--out", run, *SETTINGS]
-        found.append(measure(train, TRAINING))
+        found.append(measure_all(work, images, lines[: len(lines) // part]))
+        print(found[-1], file=sys.stderr)
     print(f"{processor()}. Synthetic stores of {arguments.regions} regions an image.\n")
     print("| stage | seconds, small | large | ratio | GB, small | large | ratio |\n" + "|---" * 7 + "|")
     for stage, (seconds, memory) in found[0].items():

@@ -28,3 +28,10 @@ def write_owlvit(folder: Path, text: dict[str, int], vision: dict[str, int]) -> 
     (folder / "merges.txt").write_text("#version: 0.2\n")
     (folder / "tokenizer_config.json").write_text(json.dumps(special))
     (folder / "special_tokens_map.json").write_text(json.dumps(special))
+
+
+def write_tiny_owlvit(folder: Path) -> dict[str, str | int]:
+    """A few thousand weights, which run every line that the real ones do. Gives the settings that choose it."""
+    layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    write_owlvit(folder, layers, layers | {"image_size": 64, "patch_size": 32})
+    return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}

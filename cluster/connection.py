@@ -25,6 +25,7 @@ _ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or, under `uv run`, each worker builds the environment again.
     "RAY_TRAIN_V2_ENABLED": "1",
+    "RAY_COLOR_PREFIX": "0",  # Ray's notice of a dead worker would bring colour codes into a job's log.
 }
 _OWN_CLUSTER = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps a single node on 127.0.0.1.
@@ -135,8 +136,6 @@ class Cluster:
     def __init__(self, address: str | None = None, gpus: float | None = None, wait_seconds: float = 1800) -> None:
         """`gpus` is each worker's share of one, if the user has named it."""
         self.address, self.gpus, self.wait_seconds = named_address(address), gpus, wait_seconds
-        self.own = False
-        """Whether it is one node on loopback, as those that uncap starts are."""
         self._connected = False
         self._undo = ExitStack()
 
@@ -144,6 +143,12 @@ class Cluster:
     def joins(self) -> bool:
         """Whether the cluster is there already, and so may have other nodes."""
         return self.address is not None or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+    @property
+    def on_loopback(self) -> bool:
+        """Whether all its nodes are on this machine's loopback, as that of a cluster that uncap starts is."""
+        self.connect()
+        return all(node["NodeManagerAddress"] == "127.0.0.1" for node in sys.modules["ray"].nodes())
 
     def __enter__(self) -> Self:
         return self
@@ -157,15 +162,14 @@ class Cluster:
             return
         self._connected = True
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            self.own = [node["NodeManagerAddress"] for node in sys.modules["ray"].nodes()] == ["127.0.0.1"]
             return
-        self.own = self.address is None
+        own = self.address is None
         if self.address:
             check_reachable(self.address)
-        log.info("Starting Ray on this machine." if self.own else f"Joining Ray at {self.address}.")
+        log.info("Starting Ray on this machine." if own else f"Joining Ray at {self.address}.")
         # By default torch's idle threads spin for milliseconds, and on a busy machine starve the one with work to do.
         patience = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000")}
-        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER | patience if self.own else {})))
+        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER | patience if own else {})))
         import ray
         import ray.data
         import ray.train
@@ -173,7 +177,7 @@ class Cluster:
         options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
         with _logs_to(logging.NullHandler()):
             try:
-                context = self._start(options) if self.own else self._join(options)
+                context = self._start(options) if own else self._join(options)
             finally:
                 self._undo.callback(ray.shutdown)
         self.logs = Path(getattr(context, "address_info", {}).get("session_dir") or tempfile.gettempdir()) / "logs"

@@ -90,7 +90,7 @@ class TrainingJob:
         if not self.checkpoint.exists() or len(read_checkpoint(self.checkpoint.read())[1]) < self.config.all_epochs:
             self.folder.delete_drafts()
             with self._watching(self.config.all_epochs * self.config.steps_per_epoch(len(examples.training))):
-                run_on_trainers(self, cluster.own, workers, cluster.wait_seconds)
+                run_on_trainers(self, cluster.on_loopback, workers, cluster.wait_seconds)
         return read_checkpoint(self.checkpoint.read())
 
     @contextlib.contextmanager

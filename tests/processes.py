@@ -50,6 +50,19 @@ class Running(subprocess.Popen):
         wait_for(lambda: condition() or self.poll() is not None)
         assert self.poll() is None, self.log.read_text()
 
+    def listening(self):
+        """The addresses at which its family takes connections."""
+        hosts = set()
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"}
+        return hosts
+
+    def await_last(self, seconds):
+        """Fails if a process of its family outlives it."""
+        _, alive = psutil.wait_procs(self.family(), seconds)
+        assert not (alive and (left := self.family())), [process.cmdline()[:3] for process in left]
+
     def kill_family(self):
         for process in self.family():
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -116,12 +116,9 @@ class World:
 
 
 def make_detector(folder):
-    """An OWL-ViT of a few thousand seeded weights. It sees nothing true, but runs every line that the real one does."""
-    from seeded import write_owlvit
+    from seeded import write_tiny_owlvit
 
-    layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    write_owlvit(folder, layers, layers | {"image_size": 64, "patch_size": 32})
-    return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}
+    return write_tiny_owlvit(folder)
 
 
 def picture(seed, size=(96, 64)):

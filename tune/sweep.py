@@ -186,7 +186,7 @@ class Sweep:
             grounded,
             judge,
             team,
-            cluster.own,
+            cluster.on_loopback,
             cluster.wait_seconds,
             QUARTERS if config.early_stopping else QUARTERS[-1:],
         )

@@ -109,17 +109,26 @@ def test_a_driver_that_is_killed_at_random_moments_ends_as_an_unbroken_one(photo
     run, chance, finished = Location.of(tmp_path / "run"), random.Random(0), set()
     inputs = ["--images", photos.local, "--sentences", world.sentences]
     command = [*UNCAP, "fit", *inputs, "--out", run, *words(tiny.settings | SMALL | LONG)]
-    for stage in ("Detecting objects", "Looking for", "Epoch 1 ", "Epoch 12 "):
-        with Running(command, tmp_path / "log") as job:
-            job.until(lambda stage=stage: stage in job.log.read_text() and shards_of(run / "store"))
+    with contextlib.ExitStack() as stack:
+        killed = []
+        for number, stage in enumerate(("Detecting objects", "Looking for", "Epoch 1 ", "Epoch 12 ")):
+            job = stack.enter_context(Running(command, tmp_path / f"{number}.log"))
+            job.until(lambda job=job, stage=stage: stage in job.log.read_text() and shards_of(run / "store"))
             time.sleep(chance.uniform(0, 1))
             job.kill()
-            wait_for(lambda: not job.family(), 60)  # Nothing outlives it.
-        finished |= shards_of(run / "store")
-    finish(command, tmp_path)
-    store = assert_whole(run / "store", photos.names, finished)
-    unbroken = world.train("matched", LONG, store=store).captioner.state_dict()
-    torch.testing.assert_close(load((run / "model" / "captioner.safetensors").read()), unbroken, atol=2e-3, rtol=0)
+            killed.append(job)
+            finished |= shards_of(run / "store")
+        finish(command, tmp_path)
+        unbroken = Location.of(tmp_path / "unbroken")
+        finish(
+            [*UNCAP, "train", "--store", run / "store", *inputs[2:], "--out", unbroken, *words(SMALL | LONG)], tmp_path
+        )
+        for job in killed:
+            job.await_last(150)  # Ray's idle agents take a minute to notice.
+    assert_whole(run / "store", photos.names, finished)
+    assert "Resuming from step" in killed[-1].log.read_text()
+    weights = [load((one / "model" / "captioner.safetensors").read()) for one in (run, unbroken)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, tiny, tmp_path):
@@ -131,7 +140,7 @@ def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, t
         with Running(command, tmp_path / "log") as job:
             assert job.wait(600) == 1 and "No space left on device" in job.log.read_text(), job.log.read_text()
         finished = shards_of(store)
-        assert finished and "Traceback" not in job.log.read_text()
+        assert finished and "Make room" in job.log.read_text() and "Traceback" not in job.log.read_text()
         shell(f"mount -o remount,size=16m '{disk}'")
         finish(command, tmp_path)
         assert_whole(store, photos.names, finished)
@@ -139,16 +148,18 @@ def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, t
         shell(f"umount --lazy '{disk}'")
 
 
-def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(s3, tmp_path):
+def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(s3, world, tmp_path):
     script, home = Path(__file__).parents[2] / "cluster" / "local.sh", {"HOME": str(tmp_path)}
     with Running([script], tmp_path / "log", env=home) as nodes:
         nodes.until(lambda: "nodes are up" in nodes.log.read_text())
-        count = "import ray; ray.init(); print('nodes:', len(ray.nodes()))"
-        submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--", "python", "-c", count]
-        with Running(submit, tmp_path / "job", env=home | {"RAY_AUTH_MODE": TOKEN["RAY_AUTH_MODE"]}) as job:
-            assert job.wait(300) == 0 and "nodes: 2" in job.log.read_text(), job.log.read_text()
-        open_ports = [c.laddr for p in nodes.family() for c in p.net_connections() if c.status == "LISTEN"]
-        assert {address.ip.removeprefix("::ffff:") for address in open_ports} == {"127.0.0.1"}
+        train = ["uncap", "train", "--store", world.store.location, "--sentences", world.sentences, "--workers", 2]
+        submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--", *train]
+        token = {"RAY_AUTH_MODE": TOKEN["RAY_AUTH_MODE"]}
+        with Running([*submit, "--out", tmp_path / "run", *words(SMALL)], tmp_path / "job", env=home | token) as job:
+            hosts = set()
+            wait_for(lambda: hosts.update(nodes.listening()) or job.poll() is not None, pause=0.5)
+            assert job.wait() == 0 and "within reach of both nodes" in job.log.read_text(), job.log.read_text()
+        assert hosts == {"127.0.0.1"} and read_bundle(Location.of(tmp_path / "run"))
         nodes.terminate()
-        wait_for(lambda: not nodes.family(), 90)
+        nodes.await_last(90)
     assert not listens("127.0.0.1", 6379)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from processes import UNCAP, Running, wait_for
+from processes import UNCAP, Running
 from world import SMALL, words
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_weights_of_an_u
         first.until(lambda: step() > 100)
         os.killpg(first.pid, signal.SIGINT)
         assert first.wait(120) == 130 and "Traceback" not in first.log.read_text(), first.log.read_text()
-        wait_for(lambda: not first.family(), 30)
+        first.await_last(30)
     reached = step()
     with Running([*command, "--out", tmp_path / "broken"], tmp_path / "log") as second:
         second.until(lambda: step() > reached + 100)

@@ -178,4 +178,4 @@ def test_sigterm_lets_a_request_finish_and_leaves_no_process(server):
         draining.set()
         assert pending.result().json()["results"][0]["status"] == "ok"
     assert server.wait(120) == 0
-    wait_for(lambda: not server.family(), 30)
+    server.await_last(30)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import uncap
-from processes import UNCAP, Running, wait_for
+from processes import UNCAP, Running
 from uncap.cluster.storage import Location
 from uncap.models.methods import make_recipe
 from uncap.pipelines.bundles import read_bundle
@@ -31,7 +31,7 @@ def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
         first.until(lambda: first.log.read_text().count("Trial ") >= 2)
         first.send_signal(signal.SIGINT)
         assert first.wait(120) == 130, first.log.read_text()
-        wait_for(lambda: not first.family(), 30)
+        first.await_last(30)
     done_before = [line.split(":")[0] for line in first.log.read_text().splitlines() if line.startswith("Trial ")]
     with Running(command, tmp_path / "second") as second:
         assert second.wait(600) == 0, second.log.read_text()

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output and everything else to standard error."""
 
+import errno
 import logging
 import os
 import sys
@@ -43,7 +44,11 @@ def run(arguments: list[str]) -> int:
             return 2
         # An error from a worker holds its whole traceback, which ends with the cause.
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1].strip()
-        log.error(cause if verbose else f"{cause}\nAdd --verbose for the details.", exc_info=verbose)
+        if any(os.strerror(number) in cause for number in (errno.ENOSPC, errno.EDQUOT)):
+            cause += "\nMake room, and run the same command again to continue."
+        elif not verbose:
+            cause += "\nAdd --verbose for the details."
+        log.error(cause, exc_info=verbose)
         return 1
     finally:
         log.removeHandler(handler)
