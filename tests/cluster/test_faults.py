@@ -119,10 +119,8 @@ def test_a_driver_that_is_killed_at_random_moments_ends_as_an_unbroken_one(photo
             killed.append(job)
             finished |= shards_of(run / "store")
         finish(command, tmp_path)
-        unbroken = Location.of(tmp_path / "unbroken")
-        finish(
-            [*UNCAP, "train", "--store", run / "store", *inputs[2:], "--out", unbroken, *words(SMALL | LONG)], tmp_path
-        )
+        unbroken, train = Location.of(tmp_path / "unbroken"), [*UNCAP, "train", "--store", run / "store"]
+        finish([*train, "--sentences", world.sentences, "--out", unbroken, *words(SMALL | LONG)], tmp_path)
         for job in killed:
             job.await_last(150)  # Ray's idle agents take a minute to notice.
     assert_whole(run / "store", photos.names, finished)

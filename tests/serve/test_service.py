@@ -12,7 +12,6 @@ from pathlib import Path
 
 import httpx
 import openai
-import psutil
 import pytest
 from huggingface_hub import InferenceClient
 from playwright.sync_api import expect
@@ -135,8 +134,7 @@ def test_the_page_by_keyboard_drop_and_paste_with_markup_as_text(server, browser
 
 
 def test_it_listens_on_loopback_only_and_logs_no_key(server):
-    listening = [c.laddr.ip for p in server.family() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert len(listening) > 5 and {ip.removeprefix("::ffff:") for ip in listening} <= {"127.0.0.1", "::1"}
+    assert {"127.0.0.1"} <= server.listening() <= {"127.0.0.1", "::1"}
     logs = {
         Path(file.path).parent for process in server.family() for file in process.open_files() if "/logs/" in file.path
     }
