@@ -126,6 +126,13 @@ def shards_of(store):
     return {name for name in (store / "shards").children() if name.endswith(".parquet")}
 
 
+def step_of(run):
+    with contextlib.suppress(FileNotFoundError):
+        for key in (run / "checkpoints").children():
+            return json.loads((run / "checkpoints" / key / "status.json").read())["step"]
+    return 0
+
+
 def assert_whole(place, names, finished=()):
     """Each image is in the store or the ledger once, the folder holds nothing else, and `finished` shards stayed."""
     from uncap.pipelines.store import Store, read_shard

@@ -44,6 +44,8 @@ SMALL = {
     "training.learning_rate": 0.01,
     "decoding.beams": 3,
 }
+LONG = {"training.epochs": 12, "training.checkpoint_steps": 20, "captioner.feature_noise": 0}
+"""With SMALL, 600 steps: time for a fault to find the training under way."""
 WIDTH = len(CLASSES) + len(COLOURS)
 
 

@@ -1,7 +1,6 @@
 """What goes wrong on one machine. An image that kills its worker is in tests/pipelines/test_on_ray.py."""
 
 import contextlib
-import json
 import random
 import time
 from pathlib import Path
@@ -11,16 +10,14 @@ import torch
 from safetensors.torch import load
 
 from processes import UNCAP, Running, wait_for
-from sites import TOKEN, assert_whole, listens, shards_of, shell
+from sites import TOKEN, assert_whole, listens, shards_of, shell, step_of
 from uncap.cluster import claims, outages
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
 from uncap.pipelines.bundles import read_bundle
-from world import SMALL, words
+from world import LONG, SMALL, words
 
 pytestmark = pytest.mark.cluster
-
-LONG = {"training.epochs": 12, "training.checkpoint_steps": 20, "captioner.feature_noise": 0}
 
 
 def finish(command, tmp_path):
@@ -32,13 +29,6 @@ def finish(command, tmp_path):
 def kill_one(running, title):
     running.until(lambda: any(title in " ".join(process.cmdline()) for process in running.family()))
     next(process for process in running.family() if title in " ".join(process.cmdline())).kill()
-
-
-def step_of(run):
-    with contextlib.suppress(FileNotFoundError):
-        for key in (run / "checkpoints").children():
-            return json.loads((run / "checkpoints" / key / "status.json").read())["step"]
-    return 0
 
 
 def test_extraction_outlives_a_killed_actor_and_an_outage(s3, photos, tiny, tmp_path):
@@ -92,16 +82,16 @@ def test_a_lease_refuses_a_second_writer_and_runs_out_once_its_holder_is_dead(s3
 def test_training_outlives_a_killed_worker_and_resumes_on_another_number(s3, world, tmp_path):
     run = Location.of("s3://my-bucket/killed")
     inputs = ["--store", s3.upload(world.store.location.local, "world"), "--sentences", world.sentences]
-    settings = LONG | {"training.learning_rate": 1e-3, "training.epochs": 30}
+    settings = LONG | {"training.learning_rate": 1e-3}
     command = [*UNCAP, "train", *inputs, "--out", run, *words(SMALL | settings)]
     with Running([*command, "--workers", 2], tmp_path / "log") as job:
         job.until(lambda: step_of(run) >= 40)
         kill_one(job, "ray::RayTrainWorker")
         job.until(lambda: "Resuming from step" in job.log.read_text())
-    assert "A training worker failed" in job.log.read_text() and step_of(run) < 1500
+    assert "A training worker failed" in job.log.read_text() and step_of(run) < 600
     assert "Resuming from step" in finish([*command, "--workers", 1], tmp_path)
     ours, unbroken = read_bundle(run), world.train("matched", settings)
-    assert ours.facts["last_epoch"]["step"] == 1500
+    assert ours.facts["last_epoch"]["step"] == 600
     assert ours.facts["last_epoch"]["loss"] == pytest.approx(unbroken.facts["last_epoch"]["loss"], abs=0.005)
 
 

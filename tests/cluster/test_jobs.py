@@ -13,9 +13,10 @@ import yaml
 
 import uncap
 from processes import Running, wait_for
-from sites import TOKEN, Node, assert_whole, shards_of
+from sites import TOKEN, Node, assert_whole, shards_of, step_of
 from uncap.cluster.storage import Location
-from world import SMALL, encoded, picture, words
+from uncap.pipelines.bundles import read_bundle
+from world import LONG, SMALL, encoded, picture, words
 
 pytestmark = pytest.mark.cluster
 
@@ -155,3 +156,18 @@ def test_extraction_outlives_a_node(site, photos):
     site.other.ray.kill_family()
     assert "A worker was lost" in ended(job)
     assert list(assert_whole(store, photos.names, finished).ledger) == ["empty.jpg"]
+
+
+def test_training_outlives_a_node_and_then_its_driver(site):
+    site.other.start_ray(f"--address={HEAD}:6379")
+    run, inputs = Location.of(f"{BUCKET}/halved"), ["--store", f"{BUCKET}/run/store"]
+    train = ["uncap", "train", *inputs, "--sentences", f"{BUCKET}/sentences.txt", "--out", run, *words(SMALL | LONG)]
+    job = site.submit(*train, "--workers", 2)
+    job.until(lambda: step_of(run) >= 40)
+    site.other.ray.kill_family()
+    job.until(lambda: "Resuming from step" in job.log.read_text())
+    next(p for p in site.head.ray.family() if [Path(word).name for word in p.cmdline()[1:3]] == train[:2]).kill()
+    assert "Going on from the last checkpoint, on 1 worker" in ended(job, succeeds=False)
+    said = ended(site.submit(*train))
+    assert "is still at work" in said and "Resuming from step" in said and "Epoch 1 of" not in said
+    assert read_bundle(run).facts["last_epoch"]["step"] == 600
