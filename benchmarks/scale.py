@@ -70,7 +70,8 @@ def synthetic_pictures(folder: Path, count: int) -> Path:
 
 def measure(command: Sequence[object], stages: dict[str, str | None]) -> Measures:
     names, peaks, seconds = list(stages), defaultdict[str, float](float), {}
-    process = subprocess.Popen([sys.executable, "-m", "uncap", *map(str, command)], stderr=subprocess.PIPE, text=True)
+    words = [sys.executable, "-m", "uncap", *map(str, command)]
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
     def watch() -> None:
         while process.poll() is None:

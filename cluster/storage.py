@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 PARTIAL = ".partial"
 LOCK = ".lock"
+_READS = 20
 
 
 @lru_cache
@@ -34,6 +35,11 @@ def _file_system(root: str) -> tuple[fs.FileSystem, str]:
         return fs.FileSystem.from_uri(root)
     except (pyarrow.ArrowException, OSError, ImportError) as error:
         raise Unavailable(f"{root} cannot be opened ({error}). Give a local path or a URI such as s3://.") from error
+
+
+def _version(file: pyarrow.NativeFile) -> tuple[int, dict[str, bytes]]:
+    """The metadata of an object holds its ETag or its generation."""
+    return file.size(), file.metadata()
 
 
 @dataclass(frozen=True)
@@ -148,7 +154,12 @@ class Location:
         return self._patiently(work)
 
     def read(self) -> bytes:
-        return self.read_with(lambda file: bytes(file.read()))
+        """pyarrow asks an object's size before its bytes, and so would cut short one that is replaced in between."""
+        for _ in range(_READS):
+            version, data = self.read_with(lambda file: (_version(file), bytes(file.read())))
+            if self.local or version == self.read_with(_version):
+                return data
+        raise OSError(f"{self} changes each time that it is read. Wait for whatever is writing it.")
 
     def make_folder(self) -> None:
         if self.local:

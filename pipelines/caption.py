@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from uncap.pipelines.extract import account, extract
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
 from uncap.pipelines.formats.terms import with_block_list
+from uncap.pipelines.pages.gallery import MOST_SHOWN
 from uncap.pipelines.progress import progress
 from uncap.pipelines.settings import ClusterConfig, CommandSettings, restrict
 from uncap.pipelines.store import Failure, Row, Store, read_shard
@@ -105,7 +106,7 @@ def captioned(
     store, from which a stopped command continues. It is deleted once the block has saved the captions.
     """
     if isinstance(subject, Store):
-        yield _caption_store(captioning, subject, cluster)
+        yield _caption_store(captioning, subject, sorted([*subject.entries, *subject.ledger]), cluster)
     elif len(subject.images) <= _FEW_IMAGES:
         yield _caption_here(captioning, subject)
     else:
@@ -119,8 +120,7 @@ def captioned(
             precision=captioning.precision,
             prune=True,
         )
-        captions = _caption_store(captioning, store, cluster)
-        yield {image.id: captions[image.id] for image in subject.images}
+        yield _caption_store(captioning, store, [image.id for image in subject.images], cluster)
         working.delete()
 
 
@@ -135,8 +135,9 @@ def _declined(failures: Sequence[Failure]) -> dict[str, Caption]:
     return {failure.id: Caption("unreadable", reason=failure.reason) for failure in failures}
 
 
-def _caption_store(captioning: Captioning, store: Store, cluster: Cluster) -> dict[str, Caption]:
-    bundle, decoding = captioning.bundle, captioning.decoding
+def _caption_store(captioning: Captioning, store: Store, ids: Sequence[str], cluster: Cluster) -> dict[str, Caption]:
+    """In the order of `ids`. Regions and alternatives are most of a caption's bytes, and only a gallery shows them."""
+    bundle, decoding, shown = captioning.bundle, captioning.decoding, set(ids[:MOST_SHOWN])
     results: Iterator[dict[str, Caption] | Fatal]
     if len(store) <= _FEW_STORED:
         results = (_caption_rows(bundle, decoding, read_shard(store.location, shard)) for shard in store.shards)
@@ -150,9 +151,11 @@ def _caption_store(captioning: Captioning, store: Store, cluster: Cluster) -> di
         for result in results:
             if isinstance(result, Fatal):
                 raise RuntimeError(f"the workers die on {store.shards[result.job]}. Do they have enough memory?")
-            captions |= result
+            for name, caption in result.items():
+                captions[name] = caption if name in shown else replace(caption, alternatives=[], regions=[])
             advance(len(captions))
-    return dict(sorted((_declined(list(store.ledger.values())) | captions).items()))
+    captions = _declined(list(store.ledger.values())) | captions
+    return {name: captions[name] for name in ids}
 
 
 def _caption_here(captioning: Captioning, listing: Listing) -> dict[str, Caption]:

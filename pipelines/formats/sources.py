@@ -219,7 +219,7 @@ def read_images(images: Iterable[ImageFile], limits: Limits) -> Iterator[tuple[I
         waiting = sorted(run, key=lambda image: image.place, reverse=True)
         try:
             if kind is None:
-                data = file.local.read_bytes() if file.local else file.read()
+                data = file.local.read_bytes() if file.local else file.read_with(lambda one: bytes(one.read()))
                 yield from ((image, data) for image in waiting)
                 continue
             with containers.opened(file, kind, limits) as read:

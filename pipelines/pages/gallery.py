@@ -8,11 +8,11 @@ from uncap.models.bundle import Caption
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.pictures import Pictures
 
-_MOST_SHOWN = 500
+MOST_SHOWN = 500
 
 
 def cards(captions: Mapping[str, Caption], pictures: Pictures) -> list[dict[str, Any]]:
-    shown = islice(captions.items(), _MOST_SHOWN)
+    shown = islice(captions.items(), MOST_SHOWN)
     return [{"name": name, "picture": pictures.whole(name), "caption": caption} for name, caption in shown]
 
 

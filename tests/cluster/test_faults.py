@@ -65,6 +65,22 @@ def test_storage_that_stays_away_is_an_error_of_its_own(s3, photos, tiny, monkey
         s3.start()
 
 
+def test_an_object_that_is_replaced_while_it_is_read_is_read_whole(s3, monkeypatch):
+    file, read_with, later = Location.of("s3://my-bucket/replaced"), Location.read_with, [b"a longer text"]
+    file.write(b"short")
+
+    def replacing(self, read):
+        def once_open(stream):
+            if later:
+                file.write(later.pop())
+            return read(stream)
+
+        return read_with(self, once_open)
+
+    monkeypatch.setattr(Location, "read_with", replacing)
+    assert file.read() == b"a longer text"
+
+
 def test_a_lease_refuses_a_second_writer_and_runs_out_once_its_holder_is_dead(s3, monkeypatch):
     monkeypatch.setattr(claims, "RENEWAL_SECONDS", 0.3)
     folder = Location.of("s3://my-bucket/leased")

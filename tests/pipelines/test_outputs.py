@@ -71,3 +71,13 @@ def test_paths_bytes_pictures_and_the_store_give_the_same_captions(tiny):
     assert len(set(stored)) > 3
     assert model.caption(files) == model.caption([f.read_bytes() for f in files]) == stored
     assert [model.caption(Image.open(file)) for file in files] == stored
+
+
+def test_a_gallery_of_a_store_has_the_regions_of_the_images_that_it_shows(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("uncap.pipelines.pages.gallery.MOST_SHOWN", 3)
+    pages = []
+    for detailed in (40, 3, 2):
+        monkeypatch.setattr("uncap.pipelines.caption.MOST_SHOWN", detailed)
+        uncap.caption(tiny.model, store=tiny.store.location.uri, html=tmp_path / "g.html")
+        pages.append((tmp_path / "g.html").read_text())
+    assert pages[0] == pages[1] != pages[2]
