@@ -112,19 +112,33 @@ def training_workers(nodes: list[Node], wanted: int | None, gpus: float | None =
     return _spread(nodes, count, gpus)
 
 
-def await_room(workers: Workers, seconds: float) -> None:
-    """Returns once these workers could start. Ray itself would wait for ever, without a word."""
+def _survivors(workers: Workers) -> Workers:
+    return replace(workers, count=max(1, min(workers.count, workers.fitting(live_nodes()))))
+
+
+def await_room(workers: Workers, seconds: float, or_fewer: bool = False) -> Workers:
+    """Returns once these workers could start. Ray itself would wait for ever, without a word.
+
+    or_fewer: as many will do as the live nodes hold. Ray counts a lost node among those for a while.
+    """
     import ray
 
+    deadline, told = time.monotonic() + seconds, time.monotonic()
     group = ray.util.placement_group([workers.resources] * workers.count)
-    deadline = time.monotonic() + seconds
     try:
-        while not group.wait(max(0.1, min(_SECONDS_BETWEEN_LINES, deadline - time.monotonic()))):
+        while not group.wait(1):
+            if or_fewer and (fewer := _survivors(workers)) != workers:
+                break
             if time.monotonic() >= deadline:
                 raise Unavailable(
                     f"the cluster had no room for {workers} in {seconds:g} seconds. "
                     "Wait for its other jobs, or raise cluster.wait_seconds."
                 )
-            log.info(f"Waiting for room for {workers}: the cluster is busy, or still growing.")
+            if time.monotonic() - told >= _SECONDS_BETWEEN_LINES:
+                log.info(f"Waiting for room for {workers}: the cluster is busy, or still growing.")
+                told = time.monotonic()
+        else:
+            return workers
     finally:
         ray.util.remove_placement_group(group)
+    return await_room(fewer, seconds, or_fewer)

@@ -7,6 +7,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -185,8 +186,13 @@ class Location:
         return self.parent / f".{uuid.uuid4().hex}{PARTIAL}"
 
     def _upload(self, data: bytes) -> None:
-        with self.file_system.open_output_stream(self.path, compression=None) as stream:
-            stream.write(data)
+        def send() -> None:
+            with self.file_system.open_output_stream(self.path, compression=None) as stream:
+                stream.write(data)
+
+        # Closing a stream publishes whatever it has been given, so this runs where no Ctrl-C can cut it short.
+        with ThreadPoolExecutor(1) as aside:
+            aside.submit(send).result()
 
     def write(self, data: bytes) -> None:
         """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place."""

@@ -7,7 +7,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -19,7 +19,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from torch import distributed
 
 from uncap.cluster.outages import Outage
-from uncap.cluster.resources import Workers, await_room, live_nodes
+from uncap.cluster.resources import Workers, await_room
 
 log = logging.getLogger(__name__)
 
@@ -105,15 +105,15 @@ def _fit(train: Callable[[torch.device], None], one_machine: bool, workers: Work
 
 def run_on_trainers(train: Callable[[torch.device], None], one_machine: bool, workers: Workers, wait: float) -> None:
     """Calls `train` on every worker, and again if one is lost, on as many as then fit. It must resume by itself."""
+    await_room(workers, wait)
     for left in range(_RESTARTS, -1, -1):
-        await_room(workers, wait)
         try:
             outcome = _fit(train, one_machine, workers)
         except ray.train.TrainingFailedError as error:
             if not left:
                 raise
             log.debug(error)
-            workers = replace(workers, count=max(1, min(workers.count, workers.fitting(live_nodes()))))
+            workers = await_room(workers, wait, or_fewer=True)
             log.warning(f"A training worker failed. Going on from the last checkpoint, on {workers}.")
             continue
         if isinstance(outcome, Exception):

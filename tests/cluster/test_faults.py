@@ -1,9 +1,12 @@
 """What goes wrong on one machine. An image that kills its worker is in tests/pipelines/test_on_ray.py."""
 
+import _thread
 import contextlib
 import random
+import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -79,6 +82,21 @@ def test_an_object_that_is_replaced_while_it_is_read_is_read_whole(s3, monkeypat
 
     monkeypatch.setattr(Location, "read_with", replacing)
     assert file.read() == b"a longer text"
+
+
+def test_ctrl_c_during_an_upload_leaves_no_empty_object(s3, monkeypatch):
+    file = Location.of("s3://my-bucket/interrupted")
+    real = file.file_system
+
+    def open_output_stream(*arguments, **options):
+        stream = real.open_output_stream(*arguments, **options)
+        _thread.interrupt_main(signal.SIGUSR2)
+        return stream
+
+    with monkeypatch.context() as patch, claims._interruptible(), pytest.raises(KeyboardInterrupt):
+        patch.setattr(Location, "file_system", SimpleNamespace(open_output_stream=open_output_stream))
+        file.write(b"whole")
+    assert wait_for(file.exists, 20) and file.read() == b"whole"
 
 
 def test_a_lease_refuses_a_second_writer_and_runs_out_once_its_holder_is_dead(s3, monkeypatch):
