@@ -31,7 +31,7 @@ from uncap.pipelines.jobs import TrainingJob
 from uncap.pipelines.store import Store
 from uncap.pipelines.train import inventory_of
 
-SHARD, STEPS = 16, 40
+SHARD, STEPS = 16, 150
 
 
 class Timed:
@@ -70,11 +70,21 @@ def extraction_rates(images: Path, folder: str) -> tuple[float, float]:
     return mean(plain), mean(ours)
 
 
-def timed_training(job: TrainingJob, device: torch.device) -> None:
+def training_rate(job: TrainingJob, device: torch.device) -> float:
     torch.set_num_threads(1)
     training = job.begin(job.examples(), device)
     times = [time.monotonic() for _ in training.steps(5 + STEPS)]
-    job.status.write(str(STEPS * job.config.batch_size / (times[-1] - times[4])).encode())
+    return STEPS * job.config.batch_size / (times[-1] - times[4])
+
+
+def timed_training(job: TrainingJob, device: torch.device) -> None:
+    job.status.write(str(training_rate(job, device)).encode())
+
+
+def ceiling(job: TrainingJob) -> float:
+    """Sentences a second in two plain processes that train a model each, and so wait for nothing."""
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        return sum(pool.map(partial(training_rate, job), [torch.device("cpu")] * 2, chunksize=1))
 
 
 def training(store: Store, sentences: Path, folder: str) -> None:
@@ -84,12 +94,14 @@ def training(store: Store, sentences: Path, folder: str) -> None:
     grounded = ground(store, store.ids, read_corpus(TextFiles(Location.of(sentences)), recipe, Limits()), "phrases")
     job = TrainingJob(Location.of(folder), partial(recipe.begin_training, inventory_of(grounded)), recipe.training)
     job.examples(partial(grounded.examples, recipe))
-    rates: dict[int, list[float]] = {1: [], 2: []}
-    for count in (1, 2, 2, 1):
-        run_on_trainers(partial(timed_training, job), True, Workers(count, 1, 0), 60)
-        rates[count].append(float(job.status.read()))
-    one, two = mean(rates[1]), mean(rates[2])
-    print(f"Sentences a second: {one:.0f} on one worker, {two:.0f} on two: {two / one:.2f} times as many.")
+    rates: dict[int | None, list[float]] = {1: [], 2: [], None: []}
+    for count in (1, 2, None, None, 2, 1):
+        if count:
+            run_on_trainers(partial(timed_training, job), True, Workers(count, 1, 0), 60)
+        rates[count].append(float(job.status.read()) if count else ceiling(job))
+    print("\n| training | sentences/s | ratio |\n|---|---|---|")
+    for name, found in zip(("one worker", "two workers", "two unconnected processes"), rates.values(), strict=True):
+        print(f"| {name} | {mean(found):,.0f} | {mean(found) / mean(rates[1]):.2f}× |")
 
 
 def main() -> None:
