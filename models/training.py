@@ -106,6 +106,7 @@ class Training:
         self.step = 0
         self.history: list[dict[str, float]] = []
         self._epoch_sums = torch.zeros(2, dtype=torch.float64, device=device)  # loss, targets
+        self._own_sums = self._epoch_sums.clone()  # This worker's, since the last checkpoint.
 
     def steps(self, until: int | None = None) -> Iterator[bool]:
         """Trains to the end, or up to a step. Yields after every step whether a checkpoint is due."""
@@ -117,9 +118,12 @@ class Training:
                 self._learn(sentences)
                 self.step += 1
                 epoch_ends = self.step % self.steps_per_epoch == 0
+                if due := epoch_ends or self.step == until or self.step % config.checkpoint_steps == 0:
+                    self._epoch_sums += self._summed(self._own_sums)
+                    self._own_sums.zero_()
                 if epoch_ends:
                     self._record(epoch + 1)
-                yield epoch_ends or self.step == until or self.step % config.checkpoint_steps == 0
+                yield due
 
     def backward(self, sentences: Tensor) -> Tensor:
         """Leaves on every worker the gradient of the whole batch's mean loss.
@@ -127,7 +131,9 @@ class Training:
         Returns this worker's summed loss and its number of targets, or else its summed reward and sentences.
         """
         self._network.train().zero_grad()
-        torch.manual_seed(seed_of(self.seed, "dropout", self.step, self.rank))
+        # torch.manual_seed takes a millisecond for each step, over back ends that are not in use.
+        seed_device = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
+        seed_device(seed_of(self.seed, "dropout", self.step, self.rank))
         generator = generator_of(self.seed, "mining", self.step)
         batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
         if self.step < self._plain_steps:
@@ -149,7 +155,7 @@ class Training:
         return SelfCritic(self.learner, self.examples.tokens.take(self.examples.training))
 
     def _learn(self, sentences: Tensor) -> None:
-        self._epoch_sums += self._summed(self.backward(sentences))
+        self._own_sums += self.backward(sentences)
         if self.config.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.learner.parameters(), self.config.max_gradient_norm)
         for group in self._optimiser.param_groups:
