@@ -51,17 +51,16 @@ class Running(subprocess.Popen):
         assert self.poll() is None, self.log.read_text()
 
     def listening(self):
-        """The addresses at which its family takes connections."""
-        hosts = set()
+        """The address of each socket at which its family takes connections."""
+        hosts = []
         for process in self.family():
             with contextlib.suppress(psutil.NoSuchProcess):
-                hosts |= {c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"}
+                hosts += [c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"]
         return hosts
 
     def await_last(self, seconds):
         """Fails if a process of its family outlives it."""
-        _, alive = psutil.wait_procs(self.family(), seconds)
-        assert not (alive and (left := self.family())), [process.cmdline()[:3] for process in left]
+        wait_for(lambda: not self.family(), seconds)
 
     def kill_family(self):
         for process in self.family():

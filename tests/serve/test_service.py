@@ -134,7 +134,8 @@ def test_the_page_by_keyboard_drop_and_paste_with_markup_as_text(server, browser
 
 
 def test_it_listens_on_loopback_only_and_logs_no_key(server):
-    assert {"127.0.0.1"} <= server.listening() <= {"127.0.0.1", "::1"}
+    listening = server.listening()
+    assert len(listening) > 5 and "127.0.0.1" in listening and set(listening) <= {"127.0.0.1", "::1"}
     logs = {
         Path(file.path).parent for process in server.family() for file in process.open_files() if "/logs/" in file.path
     }
