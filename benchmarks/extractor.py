@@ -10,12 +10,12 @@ from torch import Tensor
 from sets import parser_with_sets, read_sets
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
+from uncap.models.matching.scoring import Scorer
 from uncap.models.methods import make_recipe
-from uncap.models.scoring import Scorer
-from uncap.pipelines.corpora import TextFiles, read_corpus
-from uncap.pipelines.extractor import labels_by_place
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.train import train_extractor
+from uncap.pipelines.steps.classifier import labels_by_place
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.train import train_classifier
 
 
 def mean_average_precision(scores: Tensor, truth: Tensor) -> float:
@@ -40,7 +40,7 @@ def main() -> None:
     scored = list(labelled)[2::3]
     taught = [name for name in labelled if name not in scored]
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
-        extractor = train_extractor(store, taught, text, recipe, Location.of(folder), cluster, None)
+        extractor = train_classifier(store, taught, text, recipe, Location.of(folder), cluster, None)
     assert extractor
     labels = sorted({label for name in scored for label in labelled[name]})
     queries = torch.tensor([[float(label == known) for known in extractor.labels] for label in labels])

@@ -22,9 +22,9 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from uncap.models.captioners.base import Decoding
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
-from uncap.models.examples import Examples
-from uncap.models.scenes import Scenes
+from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.text.vocabulary import END, PAD, START
+from uncap.models.training.examples import Examples
 
 LOAD_DETECTOR = (
     "import sys, torch; from transformers import OwlViTForObjectDetection as M; M.from_pretrained(sys.argv[1])"
@@ -52,26 +52,26 @@ class Extraction:
 class Uncached(Decoding):
     """Our captioner's weights: the regions are encoded once, and every step reads the whole caption again."""
 
-    def __init__(self, captioner: Transformer, scenes: Scenes, beams: int, _: int) -> None:
-        self.captioner, self.words = captioner, scenes.concepts.new_empty(beams, 0)
-        memories, present = captioner.encode(scenes)
+    def __init__(self, captioner: Transformer, conditioning: Conditioning, beams: int, _: int) -> None:
+        self.captioner, self.words = captioner, conditioning.concepts.new_empty(beams, 0)
+        memories, mask = captioner.encode(conditioning)
         self.memories = [memory.expand(-1, beams, -1, -1, -1) for memory in memories]
-        self.present = present.expand(beams, -1)
+        self.mask = mask.expand(beams, -1)
 
     def step(self, tokens: Tensor) -> Tensor:
         self.words = torch.cat([self.words, tokens.T], dim=1)
         states = self.captioner.embed(self.words, torch.arange(self.words.shape[1], device=tokens.device))
         for layer, memory in zip(self.captioner.decoder, self.memories, strict=True):
-            states = layer(states, memory, self.present)
+            states = layer(states, memory, self.mask)
         return self.captioner.predict(states)[None, :, -1]
 
     def follow(self, images: Tensor, parents: Tensor) -> None:
         self.words = self.words[parents[0]]
 
 
-def generation(ours: Transformer, scenes: Scenes, beams: int, words: int) -> Callable[[], Tensor]:
+def generation(ours: Transformer, conditioning: Conditioning, beams: int, words: int) -> Callable[[], Tensor]:
     """`generate` on a decoder of our sizes, which is handed as many encoded states. Each caption has that length."""
-    sizes, device = ours.config, scenes.concepts.device
+    sizes, device = ours.config, conditioning.concepts.device
     config = BartConfig(
         vocab_size=ours.embedding.num_embeddings,
         d_model=sizes.width,
@@ -83,7 +83,7 @@ def generation(ours: Transformer, scenes: Scenes, beams: int, words: int) -> Cal
         forced_eos_token_id=None,
     )
     model = BartForConditionalGeneration(config).eval().to(device)
-    states = torch.randn(*ours.encode(scenes)[1].shape, sizes.width, device=device)
+    states = torch.randn(*ours.encode(conditioning)[1].shape, sizes.width, device=device)
     return lambda: model.generate(
         encoder_outputs=BaseModelOutput(states),
         num_beams=beams,

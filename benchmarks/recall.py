@@ -4,11 +4,11 @@ import torch
 
 from sets import parser_with_sets, read_sets
 from uncap.models.methods import make_recipe
-from uncap.models.pairing.base import Material
+from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.matched import Matched, MatchedConfig
-from uncap.pipelines.corpora import TextFiles, read_corpus
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.ground import ground
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.ground import ground
 
 
 def main() -> None:
@@ -19,11 +19,13 @@ def main() -> None:
     data.extract()
     store, text = data.store("images"), read_corpus(TextFiles(data.file("sentences")), make_recipe({}), Limits())
     grounded = ground(store, store.ids, text, "phrases")
-    material = Material(grounded.mentions, torch.empty(0), grounded.grounding, grounded.survey, grounded.evidence, list)
-    exact = Matched(MatchedConfig(searched=len(store))).search(material)
+    inputs = PairingInputs(
+        grounded.mentions, torch.empty(0), grounded.grounding, grounded.survey, grounded.term_scores, list
+    )
+    exact = Matched(MatchedConfig(searched=len(store))).search(inputs)
     print(f"{len(store):,} images, {len(text.corpus):,} sentences, {exact.items.shape[1]} images each.")
     for share in (0.01, 0.02, 0.08, 0.25):
-        ours = Matched(MatchedConfig(searched=round(share * len(store)))).search(material)
+        ours = Matched(MatchedConfig(searched=round(share * len(store)))).search(inputs)
         found = (exact.items[..., None] == ours.items[:, None]).any(dim=2)[exact.taken]
         print(f"Searching {share:.0%} of the images: recall {found.float().mean():.3f}")
 

@@ -13,29 +13,29 @@ from pycocoevalcap.cider.cider import Cider as ToolkitCider
 from sets import DataSet
 from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle
-from uncap.models.config import digest
-from uncap.models.devices import best_device
+from uncap.models.core.config import digest
+from uncap.models.core.devices import best_device
+from uncap.models.core.ragged import Ragged
 from uncap.models.methods import Recipe, make_recipe
 from uncap.models.metrics import toolkit
 from uncap.models.metrics.cider import Cider
 from uncap.models.metrics.graphs import graph_scores
 from uncap.models.metrics.wmd import word_movers
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
-from uncap.models.scenes import NO_CONCEPT, Scenes
+from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
 from uncap.models.text.corpus import Corpus, CorpusConfig
 from uncap.models.text.english import PREPOSITIONS
 from uncap.models.text.terms import find_mentions
 from uncap.models.text.vocabulary import UNKNOWN
 from uncap.models.text.words import join, split
+from uncap.models.vision.regions import Regions
 from uncap.pipelines import evaluate
-from uncap.pipelines.bundles import read_bundle, write_bundle
-from uncap.pipelines.corpora import TextFiles, read_corpus
 from uncap.pipelines.formats.ids import match
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import read_records
-from uncap.pipelines.ground import Grounded, ground
-from uncap.pipelines.train import assemble, inventory_of
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.train import assemble, spec_of
 
 UNTRAINED = ("constant", "retrieval")
 _UNFINISHED = {*PREPOSITIONS, "a", "an", "the", "and", "or", "but", "while", "as"}
@@ -138,11 +138,11 @@ def _agreement(cider: Cider, candidates: torch.Tensor, references: torch.Tensor)
 def retrieved_captions(row: Row, grounded: Grounded, scorer: Scorer) -> list[str]:
     """Of the sentences that fit an image best, the one that agrees best with the others."""
     corpus, config, grounding = grounded.text.corpus, row.recipe.reranking, grounded.grounding
-    consensus, captions = grounded.consensus(corpus.tokens(), grounded.mentions, config.sentences), []
+    datastore, captions = grounded.datastore(corpus.tokens(), grounded.mentions, config.sentences), []
     for regions in scorer.images.values():
-        [near] = consensus.neighbours(grounding.evidence(grounding.sight(Regions.stack([regions])).logits), config)
-        candidates = [consensus.tokens.row(number) for number in near[:20].tolist()]
-        best = candidates[int(consensus.agreement(candidates, near).argmax())]
+        [near] = datastore.neighbours(grounding.term_scores(grounding.sight(Regions.stack([regions])).logits), config)
+        candidates = [datastore.tokens.row(number) for number in near[:20].tolist()]
+        best = candidates[int(datastore.agreement(candidates, near).argmax())]
         captions.append(join(corpus.vocabulary.decode(token for token in best if token != UNKNOWN)))
     return captions
 
@@ -155,11 +155,11 @@ def told_captions(bundle: Bundle, scorer: Scorer) -> list[str]:
         named = find_mentions(Corpus(texts, CorpusConfig(min_words=1, max_words=500)), terms).values
         votes = torch.bincount(named, minlength=len(terms))
         rows.append(votes.argsort(descending=True, stable=True)[: min(count, len(named.unique()))].tolist())
-    scenes = Scenes(
+    conditioning = Conditioning(
         Regions.stack([image[:1] for image in scorer.images.values()]), Ragged.of(rows).padded(NO_CONCEPT)[0]
     )
-    for part in torch.arange(len(scenes)).split(64):
-        beams = bundle.search(scenes[part], bundle.recipe.decoding)
+    for part in torch.arange(len(conditioning)).split(64):
+        beams = bundle.search(conditioning[part], bundle.recipe.decoding)
         captions += [bundle.spelling.write(bundle.vocabulary.decode(found[0].tokens)) for found in beams]
     return captions
 
@@ -187,7 +187,7 @@ class RowRunner:
             grounded, recipe, start = self.grounded(row), row.recipe, time.monotonic()
             examples = grounded.examples(recipe)
             kept = recipe.model_copy(update={"reranking": make_recipe({}).reranking})  # For any row that reranks.
-            training = recipe.begin_training(inventory_of(grounded), examples, best_device())
+            training = recipe.begin_training(spec_of(grounded), examples, best_device())
             for _ in training.steps():
                 pass
             facts = {
@@ -199,7 +199,7 @@ class RowRunner:
         bundle = replace(read_bundle(row.model), recipe=row.recipe)
         if row.recipe.reranking.sentences:
             return bundle
-        return replace(bundle, consensus=replace(bundle.consensus, tokens=Ragged.empty(0)))
+        return replace(bundle, datastore=replace(bundle.datastore, tokens=Ragged.empty(0)))
 
     def __call__(self, rows: list[Row]) -> int:
         """Rows that share a model come together, so that no two workers train it."""

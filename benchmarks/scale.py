@@ -26,7 +26,7 @@ from torch.nn import functional
 from machine import processor
 from seeded import write_tiny_owlvit
 from uncap.cluster.storage import Location
-from uncap.pipelines.store import Store, write_shard
+from uncap.pipelines.stored.store import Store, write_shard
 
 Measures = dict[str, tuple[float, float]]
 """Stage -> its seconds, and the most memory in GB that any one process held meanwhile."""

@@ -9,8 +9,8 @@ import yaml
 
 import uncap
 from uncap.cluster.storage import Location
-from uncap.models.config import digest
-from uncap.pipelines.store import Store
+from uncap.models.core.config import digest
+from uncap.pipelines.stored.store import Store
 
 
 @dataclass(frozen=True)

@@ -21,20 +21,20 @@ from seeded import write_owlvit
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.captioners.transformer import Transformer
-from uncap.models.decoding import DecodingConfig
-from uncap.models.detectors import Detector, DetectorConfig, identify
-from uncap.models.detectors.int8 import Int8Linear, quantise
-from uncap.models.devices import best_device
+from uncap.models.core.devices import best_device
+from uncap.models.decoding.search import DecodingConfig
 from uncap.models.methods import make_recipe
-from uncap.models.regions import Regions
-from uncap.pipelines.bundles import write_bundle
-from uncap.pipelines.corpora import TextFiles, read_corpus
-from uncap.pipelines.detection import ShardExtractor
+from uncap.models.vision.detectors import Detector, DetectorConfig, identify
+from uncap.models.vision.int8 import Int8Linear, quantise
+from uncap.models.vision.regions import Regions
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
-from uncap.pipelines.ground import Grounded, ground
-from uncap.pipelines.store import Store
-from uncap.pipelines.train import assemble, inventory_of
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.store import Store
+from uncap.pipelines.train import assemble, spec_of
 
 DEVICE = best_device()
 Line = tuple[str, str, float, float]
@@ -94,10 +94,10 @@ def grounded_for(method: str, store: Store, sentences: Path) -> Grounded:
 
 def training(store: Store, sentences: Path, steps: int = 30) -> Iterator[Line]:
     recipe, grounded = make_recipe({"method": "object-centric"}), grounded_for("object-centric", store, sentences)
-    examples, inventory, batch = grounded.examples(recipe), inventory_of(grounded), recipe.training.batch_size
-    ours = recipe.begin_training(inventory, examples, DEVICE)
+    examples, spec, batch = grounded.examples(recipe), spec_of(grounded), recipe.training.batch_size
+    ours = recipe.begin_training(spec, examples, DEVICE)
     assert isinstance(ours.learner, Transformer)
-    sides = (plain.training_steps(examples, ours.learner.config, inventory.vocabulary, batch, DEVICE), ours.steps())
+    sides = (plain.training_steps(examples, ours.learner.config, spec.vocabulary, batch, DEVICE), ours.steps())
     theirs, taken = seconds(*(lambda side=side: list(islice(side, steps)) for side in sides))
     yield "training, against nn.Transformer", "sentences/s", steps * batch / theirs, steps * batch / taken
 
@@ -105,7 +105,7 @@ def training(store: Store, sentences: Path, steps: int = 30) -> Iterator[Line]:
 def trained(store: Store, sentences: Path) -> Bundle:
     """The default model after one epoch, by when its captions have their usual length."""
     recipe, grounded = make_recipe({"training.epochs": 1}), grounded_for("matched", store, sentences)
-    run = recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), DEVICE)
+    run = recipe.begin_training(spec_of(grounded), grounded.examples(recipe), DEVICE)
     for _ in run.steps():
         pass
     return assemble(recipe, grounded, run.examples, run.learner.state_dict(), {"last_epoch": run.history[-1]})
@@ -114,23 +114,25 @@ def trained(store: Store, sentences: Path) -> Bundle:
 @torch.inference_mode()
 def searching(bundle: Bundle, store: Store) -> Iterator[Line]:
     seen = bundle.grounding.sight(Regions.stack([row.regions for row in islice(store.rows(), 64)]).to(torch.float32))
-    scenes, config = bundle.recipe.build_pairing().show(seen, bundle.grounding), DecodingConfig(beams=5)
-    captioner, count = bundle.captioner.to(DEVICE), len(scenes)
+    conditioning, config = bundle.recipe.build_pairing().condition(seen, bundle.grounding), DecodingConfig(beams=5)
+    captioner, count = bundle.captioner.to(DEVICE), len(conditioning)
     assert isinstance(captioner, Transformer)
     slow = replace(bundle, captioner=copy.copy(captioner))
     slow.captioner.begin = partial(plain.Uncached, captioner)
 
     def one_by_one() -> list[list[int]]:
-        return [slow.search(scenes[n : n + 1], config)[0][0].tokens for n in range(count)]
+        return [slow.search(conditioning[n : n + 1], config)[0][0].tokens for n in range(count)]
 
     def together() -> list[list[int]]:
-        return [beams[0].tokens for beams in bundle.search(scenes, config)]
+        return [beams[0].tokens for beams in bundle.search(conditioning, config)]
 
     same = sum(a == b for a, b in zip(one_by_one(), together(), strict=True))
     theirs, ours = seconds(one_by_one, together)
     yield f"5 beams, against no cache or batch ({same} of {count} the same)", "images/s", count / theirs, count / ours
     fixed = DecodingConfig(beams=5, min_words=12, max_words=12)
-    theirs, ours = seconds(plain.generation(captioner, scenes.to(DEVICE), 5, 12), partial(bundle.search, scenes, fixed))
+    theirs, ours = seconds(
+        plain.generation(captioner, conditioning.to(DEVICE), 5, 12), partial(bundle.search, conditioning, fixed)
+    )
     yield "5 beams and 12 words, against generate", "images/s", count / theirs, count / ours
 
 

@@ -16,7 +16,7 @@ import uncap
 from rows import Scorer
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.cluster.storage import Location
-from uncap.pipelines.bundles import read_bundle
+from uncap.pipelines.stored.bundles import read_bundle
 
 SWEEPS: dict[str, dict[str, Any]] = {
     "ranking": {

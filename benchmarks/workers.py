@@ -20,16 +20,16 @@ from uncap.cluster.actors import run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
-from uncap.models.detectors import DetectorConfig, identify
 from uncap.models.methods import make_recipe
-from uncap.pipelines.corpora import TextFiles, read_corpus
-from uncap.pipelines.detection import ShardExtractor
+from uncap.models.vision.detectors import DetectorConfig, identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
-from uncap.pipelines.ground import ground
-from uncap.pipelines.jobs import TrainingJob
-from uncap.pipelines.store import Store
-from uncap.pipelines.train import inventory_of
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.stored.store import Store
+from uncap.pipelines.train import spec_of
 
 SHARD, STEPS = 16, 150
 
@@ -92,7 +92,7 @@ def training(store: Store, sentences: Path, folder: str) -> None:
 
     recipe = make_recipe({})
     grounded = ground(store, store.ids, read_corpus(TextFiles(Location.of(sentences)), recipe, Limits()), "phrases")
-    job = TrainingJob(Location.of(folder), partial(recipe.begin_training, inventory_of(grounded)), recipe.training)
+    job = TrainingJob(Location.of(folder), partial(recipe.begin_training, spec_of(grounded)), recipe.training)
     job.examples(partial(grounded.examples, recipe))
     rates: dict[int | None, list[float]] = {1: [], 2: [], None: []}
     for count in (1, 2, None, None, 2, 1):

@@ -16,21 +16,21 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from uncap.models.captioners.base import BATCH, Captioner
-from uncap.models.decoding import Beam, DecodingConfig, Rules, beam_search
-from uncap.models.detectors import DetectorIdentity, back_end
-from uncap.models.errors import InputError
-from uncap.models.grounding import Grounding
+from uncap.models.core.errors import InputError
+from uncap.models.core.versions import StoredFormat
+from uncap.models.decoding.search import Beam, DecodingConfig, Rules, beam_search
+from uncap.models.matching.datastore import SentenceDatastore
+from uncap.models.matching.grounding import Grounding
 from uncap.models.methods import Recipe, make_recipe
-from uncap.models.regions import Regions
-from uncap.models.retrieval import Consensus
-from uncap.models.scenes import Inventory, Scenes
+from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.terms import Term
 from uncap.models.text.translation import translate
 from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.text.words import TOKENISER_VERSION
-from uncap.models.versions import StoredFormat
+from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.models.vision.regions import Regions
 
 FORMAT = StoredFormat("model bundle", 1)
 MANIFEST = "bundle.json"
@@ -69,7 +69,7 @@ class Bundle:
     unfinished: Sequence[str]
     spelling: Spelling
     grounding: Grounding
-    consensus: Consensus
+    datastore: SentenceDatastore
     captioner: Captioner
     facts: dict[str, Any]
     """What it was trained on and how that went, for people to read."""
@@ -92,7 +92,7 @@ class Bundle:
         files = {
             "captioner.safetensors": save(self.captioner.state_dict()),
             "terms.safetensors": save(self.grounding.tensors()),
-            "sentences.safetensors": save(self.consensus.tensors()),
+            "sentences.safetensors": save(self.datastore.tensors()),
             "text.json": json.dumps(text, ensure_ascii=False).encode(),
         }
         manifest["sha256"] = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
@@ -127,7 +127,7 @@ class Bundle:
         text = json.loads(read("text.json"))
         vocabulary = Vocabulary(text["vocabulary"])
         terms = [Term(**term) for term in text["terms"]]
-        captioner = recipe.build_captioner(Inventory.of(manifest["features"], vocabulary, terms))
+        captioner = recipe.build_captioner(CaptionerSpec.of(manifest["features"], vocabulary, terms))
         captioner.load_state_dict(load(read("captioner.safetensors")))
         grounding = Grounding.from_tensors(detector.name, terms, load(read("terms.safetensors")))
         return cls(
@@ -138,7 +138,7 @@ class Bundle:
             unfinished=text["unfinished"],
             spelling=Spelling(**text["spelling"]),
             grounding=grounding,
-            consensus=Consensus.from_tensors(load(read("sentences.safetensors")), grounding),
+            datastore=SentenceDatastore.from_tensors(load(read("sentences.safetensors")), grounding),
             captioner=captioner.eval(),
             facts=manifest["facts"],
         )
@@ -168,12 +168,12 @@ class Bundle:
 
     def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
         seen = self.grounding.sight(regions.to(torch.float32))
-        shown = self.recipe.build_pairing().show(seen, self.grounding)
-        if len(self.consensus):
-            consensus, config = self.consensus, self.recipe.reranking
-            near = consensus.neighbours(self.grounding.evidence(seen.logits), config)
-            beams = self.search(shown, decoding, consensus.favour(near, len(self.vocabulary), config))
-            beams = consensus.rerank(beams, near, config)
+        shown = self.recipe.build_pairing().condition(seen, self.grounding)
+        if len(self.datastore):
+            datastore, config = self.datastore, self.recipe.reranking
+            near = datastore.neighbours(self.grounding.term_scores(seen.logits), config)
+            beams = self.search(shown, decoding, datastore.logit_bias(near, len(self.vocabulary), config))
+            beams = datastore.rerank(beams, near, config)
         else:
             beams = self.search(shown, decoding)
         captions = []
@@ -188,15 +188,17 @@ class Bundle:
             captions = [replace(one, text=text, alternatives=[]) for one, text in zip(captions, texts, strict=True)]
         return captions
 
-    def search(self, scenes: Scenes, decoding: DecodingConfig, favour: Tensor | None = None) -> list[list[Beam]]:
+    def search(
+        self, conditioning: Conditioning, decoding: DecodingConfig, logit_bias: Tensor | None = None
+    ) -> list[list[Beam]]:
         device = next(self.captioner.parameters()).device
         rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
-        return beam_search(self.captioner, scenes.to(device), decoding, rules, favour)
+        return beam_search(self.captioner, conditioning.to(device), decoding, rules, logit_bias)
 
     def _name(self, shown: Regions) -> list[list[Detection]]:
         grounding = self.grounding
         terms, logits = grounding.name(shown)
-        named = shown.present & (logits >= grounding.scorer.levels.found_logit)
+        named = shown.mask & (logits >= grounding.scorer.levels.found_logit)
         columns = (terms, logits.sigmoid(), shown.boxes, named)
         return [
             [

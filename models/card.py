@@ -3,7 +3,7 @@
 import re
 
 from uncap.models.bundle import Bundle
-from uncap.models.detectors import back_end
+from uncap.models.vision.detectors import back_end
 
 
 def _text(value: object) -> str:
@@ -23,7 +23,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Sentences": f"{facts['trained_sentences']:,} trained on, from {facts['sentences_file']}",
         "Language": bundle.recipe.corpus.language,
         "Sentences inside": f"{len(bundle.consensus):,} of the corpus, word for word"
-        if len(bundle.consensus)
+        if len(bundle.datastore)
         else "none",
         "Blocked words": f"{len(bundle.recipe.decoding.blocked):,}",
         "Object terms": f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images",
@@ -47,7 +47,7 @@ def model_card(bundle: Bundle) -> str:
         "\n- Its files hold sentences of the corpus, which guide and rank its captions. If the corpus is private,"
         " train with `reranking.sentences=0`."
     )
-    kept = inside if len(bundle.consensus) else ""
+    kept = inside if len(bundle.datastore) else ""
     return f"""---
 library_name: uncap
 pipeline_tag: image-to-text

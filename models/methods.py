@@ -12,21 +12,21 @@ from uncap.models.captioners.fed_lstm import FedLstm, FedLstmConfig
 from uncap.models.captioners.graph_align import GraphAlign, GraphAlignConfig
 from uncap.models.captioners.lstm import AttentionLstm, LstmConfig
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
-from uncap.models.config import Config, configure, refuse_unknown
-from uncap.models.decoding import DecodingConfig
-from uncap.models.errors import InputError
-from uncap.models.examples import Examples
-from uncap.models.extractor import ExtractorConfig
+from uncap.models.core.config import Config, configure, refuse_unknown
+from uncap.models.core.errors import InputError
+from uncap.models.decoding.search import DecodingConfig
+from uncap.models.matching.classifier import ExtractorConfig
+from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.pairing.base import Pairing, PairingConfig
 from uncap.models.pairing.baselines import PairedConcepts, PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
 from uncap.models.pairing.concepts import Concepts, ConceptsConfig
+from uncap.models.pairing.conditioning import CaptionerSpec
 from uncap.models.pairing.graphs import Graphs
 from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
-from uncap.models.retrieval import RerankingConfig
-from uncap.models.scenes import Inventory
 from uncap.models.text.corpus import CorpusConfig
-from uncap.models.training import Training, TrainingConfig
+from uncap.models.training.examples import Examples
+from uncap.models.training.loop import Trainer, TrainingConfig
 
 
 class Recipe(Config):
@@ -49,21 +49,21 @@ class Recipe(Config):
     def build_pairing(self) -> Pairing[Any]:
         return METHODS[self.method].pairing(self.pairing)
 
-    def build_captioner(self, inventory: Inventory) -> Captioner:
+    def build_captioner(self, spec: CaptionerSpec) -> Captioner:
         """A captioner with the seed's first weights, on the CPU."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            return METHODS[self.method].captioner(self.captioner, inventory)
+            return METHODS[self.method].captioner(self.captioner, spec)
 
-    def begin_training(self, inventory: Inventory, examples: Examples, device: torch.device) -> Training:
-        return Training(self.build_captioner(inventory), examples, self.training, self.seed, device)
+    def begin_training(self, spec: CaptionerSpec, examples: Examples, device: torch.device) -> Trainer:
+        return Trainer(self.build_captioner(spec), examples, self.training, self.seed, device)
 
 
 @dataclass(frozen=True)
 class Method:
     recipe: type[Recipe]
     pairing: type[Pairing[Any]]
-    captioner: Callable[[Any, Inventory], Captioner]
+    captioner: Callable[[Any, CaptionerSpec], Captioner]
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 

@@ -15,22 +15,22 @@ from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
-from uncap.models.config import configure, digest
-from uncap.models.decoding import DecodingConfig
-from uncap.models.detectors import DetectorIdentity, load_detector
-from uncap.models.detectors.weights import cache_folder
-from uncap.models.devices import best_device
-from uncap.models.errors import InputError
-from uncap.pipelines.bundles import detector_of, read_bundle
-from uncap.pipelines.detection import detect_files
+from uncap.models.core.config import configure, digest
+from uncap.models.core.devices import best_device
+from uncap.models.core.errors import InputError
+from uncap.models.core.weights import cache_folder
+from uncap.models.decoding.search import DecodingConfig
+from uncap.models.vision.detectors import DetectorIdentity, load_detector
 from uncap.pipelines.extract import account, extract
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
 from uncap.pipelines.formats.terms import with_block_list
 from uncap.pipelines.pages.gallery import MOST_SHOWN
-from uncap.pipelines.progress import progress
-from uncap.pipelines.settings import ClusterConfig, CommandSettings, restrict
-from uncap.pipelines.store import Failure, Row, Store, read_shard
+from uncap.pipelines.steps.detection import detect_files
+from uncap.pipelines.steps.progress import progress
+from uncap.pipelines.steps.settings import ClusterConfig, CommandSettings, restrict
+from uncap.pipelines.stored.bundles import detector_of, read_bundle
+from uncap.pipelines.stored.store import Failure, Row, Store, read_shard
 
 # Up to these, starting Ray takes longer than the work.
 _FEW_IMAGES = 32

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from uncap.cluster.storage import Location
 from uncap.models import bundle
 from uncap.models.card import describe as describe_bundle
-from uncap.models.detectors import back_end
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.methods import Recipe, make_recipe
-from uncap.pipelines import runs, store
-from uncap.pipelines.bundles import read_bundle
-from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.models.vision.detectors import back_end
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.ground import ground
-from uncap.pipelines.progress import measures
-from uncap.pipelines.runs import Run
-from uncap.pipelines.store import Store
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.steps.progress import measures
+from uncap.pipelines.stored import runs, store
+from uncap.pipelines.stored.bundles import read_bundle
+from uncap.pipelines.stored.runs import Run
+from uncap.pipelines.stored.store import Store
 
 _LISTED = 20
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from uncap.cluster.storage import Location
-from uncap.models.config import configure, refuse_unknown
-from uncap.models.detectors.classes import other_names
-from uncap.models.errors import InputError
+from uncap.models.core.config import configure, refuse_unknown
+from uncap.models.core.errors import InputError
 from uncap.models.metrics.chair import Chair
 from uncap.models.metrics.graphs import graph_scores, require_spice, spice
 from uncap.models.metrics.intervals import interval
@@ -18,11 +17,12 @@ from uncap.models.text.cleaning import clean, plain
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.words import is_unspaced
 from uncap.models.text.words import split as split_words
+from uncap.models.vision.detectors.classes import other_names
 from uncap.pipelines.formats.ids import canonical, match
 from uncap.pipelines.formats.instances import read_instances, read_synonyms
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import Record, read_records, require_images
-from uncap.pipelines.progress import count, tally
+from uncap.pipelines.steps.progress import count, tally
 
 log = logging.getLogger(__name__)
 

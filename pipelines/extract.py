@@ -13,14 +13,14 @@ from uncap.cluster.outages import Outage
 from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
-from uncap.models.config import digest
-from uncap.models.detectors import DetectorIdentity, back_end
-from uncap.models.errors import InputError
-from uncap.pipelines.detection import Extracted, ShardExtractor, failure_of
+from uncap.models.core.config import digest
+from uncap.models.core.errors import InputError
+from uncap.models.vision.detectors import DetectorIdentity, back_end
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
-from uncap.pipelines.progress import count, progress, tally
-from uncap.pipelines.store import LEDGER, MANIFEST, SHARDS, Failure, Store
+from uncap.pipelines.steps.detection import Extracted, ShardExtractor, failure_of
+from uncap.pipelines.steps.progress import count, progress, tally
+from uncap.pipelines.stored.store import LEDGER, MANIFEST, SHARDS, Failure, Store
 
 log = logging.getLogger(__name__)
 

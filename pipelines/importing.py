@@ -11,17 +11,17 @@ import torch
 
 from uncap.cluster.claims import claimed
 from uncap.cluster.storage import Location
-from uncap.models.config import digest
-from uncap.models.detectors import DetectorIdentity
-from uncap.models.detectors.imported import Imported, label_cues
-from uncap.models.errors import InputError
-from uncap.models.regions import Regions
+from uncap.models.core.config import digest
+from uncap.models.core.errors import InputError
+from uncap.models.vision.detectors import DetectorIdentity
+from uncap.models.vision.detectors.imported import Imported, label_cues
+from uncap.models.vision.regions import Regions
 from uncap.pipelines.extract import account, check_place, open_or_create
 from uncap.pipelines.formats.features import Entry, Features, read_box_labels, read_features, read_labels
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import fingerprint
-from uncap.pipelines.store import LEDGER, Failure, Row, write_shard
+from uncap.pipelines.stored.store import LEDGER, Failure, Row, write_shard
 
 log = logging.getLogger(__name__)
 

@@ -13,22 +13,22 @@ from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import Workers, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
-from uncap.models.examples import Examples
-from uncap.models.extractor import folded
+from uncap.models.matching.classifier import folded
+from uncap.models.matching.scoring import Scorer
 from uncap.models.methods import Recipe
-from uncap.models.scenes import Inventory
-from uncap.models.scoring import Scorer
-from uncap.pipelines.bundles import write_bundle
-from uncap.pipelines.corpora import Text
-from uncap.pipelines.extractor import Extractor, ExtractorTask, labels_by_place
+from uncap.models.pairing.conditioning import CaptionerSpec
+from uncap.models.training.examples import Examples
 from uncap.pipelines.formats.terms import write_terms
-from uncap.pipelines.ground import Grounded, ground
-from uncap.pipelines.jobs import TrainingJob
 from uncap.pipelines.pages.report import report
-from uncap.pipelines.progress import count
-from uncap.pipelines.runs import REPORT, TERMS, Run, run_key
-from uncap.pipelines.store import Store
-from uncap.pipelines.survey import StoreSurvey
+from uncap.pipelines.steps.classifier import ClassifierTask, ConceptClassifier, labels_by_place
+from uncap.pipelines.steps.corpora import Text
+from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.progress import count
+from uncap.pipelines.steps.survey import StoreSurvey
+from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.runs import REPORT, TERMS, Run, run_key
+from uncap.pipelines.stored.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def check_ids(text: Text, ids: Sequence[str]) -> None:
         labels_by_place(text.labels, ids)
 
 
-def train_extractor(
+def train_classifier(
     store: Store,
     ids: Sequence[str],
     text: Text,
@@ -50,15 +50,15 @@ def train_extractor(
     folder: Location,
     cluster: Cluster,
     workers: int | None,
-) -> Extractor | None:
+) -> ConceptClassifier | None:
     """On Ray Train, if there are labels."""
     if text.labels is None:
         return None
-    task = ExtractorTask.of(text.labels, ids, recipe, store.detector.regions or _IMPORTED_REGIONS)
+    task = ClassifierTask.of(text.labels, ids, recipe, store.detector.regions or _IMPORTED_REGIONS)
     job, unused = TrainingJob(folder, task, task.config), Scorer(store.detector.name, torch.empty(0, 0))
     examples = job.examples(lambda bank: task.examples(StoreSurvey(store, ids, unused, cluster, bank)))
     planned = plan_workers(cluster, workers)
-    return Extractor(task.labels, folded(job.run(examples, cluster, planned)[0]))
+    return ConceptClassifier(task.labels, folded(job.run(examples, cluster, planned)[0]))
 
 
 def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
@@ -78,16 +78,14 @@ def train(
         return
     check_nodes(cluster, [store.location], [run.location])
     folder = run.checkpoints / key
-    extractor = train_extractor(store, ids, text, recipe, folder / "extractor", cluster, workers)
+    extractor = train_classifier(store, ids, text, recipe, folder / "extractor", cluster, workers)
     kinds, kept = recipe.build_pairing().term_kinds, folder / "grounding.safetensors"
     grounded = ground(store, ids, text, kinds, cluster, extractor, kept)
     grounded.require_overlap()
     planned = plan_workers(cluster, workers)
     run.begin(recipe, inputs)
     write_terms(text.terms, run.location / TERMS)
-    job = TrainingJob(
-        folder, partial(recipe.begin_training, inventory_of(grounded)), recipe.training, run.write_history
-    )
+    job = TrainingJob(folder, partial(recipe.begin_training, spec_of(grounded)), recipe.training, run.write_history)
     examples = job.examples(lambda bank: grounded.examples(recipe, bank, cluster))
     log.info(f"Object coverage: the training inputs show {examples.pairs.coverage:.0%} of the objects that are named.")
     log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
@@ -102,26 +100,26 @@ def train(
     log.info(f"The model is in {run.model}, and {run.location / REPORT} shows what it learned.")
 
 
-def inventory_of(grounded: Grounded) -> Inventory:
+def spec_of(grounded: Grounded) -> CaptionerSpec:
     features = next(grounded.store.rows(grounded.ids)).regions.features.shape[1]
-    return Inventory.of(features, grounded.text.corpus.vocabulary, grounded.text.terms)
+    return CaptionerSpec.of(features, grounded.text.corpus.vocabulary, grounded.text.terms)
 
 
 def assemble(
     recipe: Recipe, grounded: Grounded, examples: Examples, weights: dict[str, Tensor], facts: dict[str, Any]
 ) -> Bundle:
-    corpus, inventory = grounded.text.corpus, inventory_of(grounded)
-    captioner = recipe.build_captioner(inventory)
+    corpus, spec = grounded.text.corpus, spec_of(grounded)
+    captioner = recipe.build_captioner(spec)
     captioner.load_state_dict(weights)
     return Bundle(
         recipe=recipe,
         detector=grounded.store.detector,
-        features=inventory.features,
+        features=spec.features,
         vocabulary=corpus.vocabulary,
         unfinished=corpus.unfinished(),
         spelling=corpus.spelling,
         grounding=grounded.grounding,
-        consensus=grounded.consensus(examples.tokens, grounded.mentions, recipe.reranking.sentences, use_pairs=True),
+        datastore=grounded.datastore(examples.tokens, grounded.mentions, recipe.reranking.sentences, use_pairs=True),
         captioner=captioner.eval(),
         facts=facts
         | {

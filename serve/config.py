@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from uncap.models.config import Config, configure, flatten, refuse_unknown
-from uncap.models.errors import InputError
+from uncap.models.core.config import Config, configure, flatten, refuse_unknown
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.limits import Limits
 
 

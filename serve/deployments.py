@@ -29,7 +29,7 @@ def _prepare(threads: int) -> Any:
     """Returns the replica's device."""
     import torch
 
-    from uncap.models.devices import best_device
+    from uncap.models.core.devices import best_device
 
     _keep_to_loopback()
     torch.set_num_threads(threads)
@@ -38,7 +38,7 @@ def _prepare(threads: int) -> Any:
 
 class Detector:
     def __init__(self, identity: dict[str, Any], precision: str, megapixels: float, threads: int, batch: int) -> None:
-        from uncap.models.detectors import DetectorIdentity
+        from uncap.models.vision.detectors import DetectorIdentity
         from uncap.serve.stages import DetectorStage
 
         self._stage = DetectorStage(DetectorIdentity(**identity), precision, megapixels, _prepare(threads), threads)
@@ -52,7 +52,7 @@ class Detector:
 
 class Captioner:
     async def __init__(self, bundle: str, identity: dict[str, Any], batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
-        from uncap.models.detectors import DetectorIdentity
+        from uncap.models.vision.detectors import DetectorIdentity
         from uncap.serve.stages import CaptionerStage
 
         self._stage = CaptionerStage(Location.of(bundle), DetectorIdentity(**identity), _prepare(1))

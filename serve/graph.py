@@ -12,10 +12,10 @@ from ray import serve
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Node, nodes_of
 from uncap.cluster.storage import Location
-from uncap.models.detectors import DetectorIdentity, back_end
-from uncap.models.devices import check_precision
-from uncap.models.errors import InputError
-from uncap.pipelines.bundles import detector_of, find_bundle, read_bundle
+from uncap.models.core.devices import check_precision
+from uncap.models.core.errors import InputError
+from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.pipelines.stored.bundles import detector_of, find_bundle, read_bundle
 from uncap.serve.config import Arguments
 from uncap.serve.deployments import Captioner, Detector, Ingress
 from uncap.serve.guards import Gate

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import read_text
 from uncap.serve.config import ServeConfig

@@ -10,7 +10,7 @@ from typing import Any
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import nodes_of
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,11 @@ from safetensors.torch import load, save
 
 from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle, Caption
-from uncap.models.detectors import DetectorIdentity, load_detector
-from uncap.models.errors import InputError
-from uncap.models.images import UnreadableImage
-from uncap.models.regions import Regions
-from uncap.pipelines.bundles import read_bundle
+from uncap.models.core.errors import InputError
+from uncap.models.vision.detectors import DetectorIdentity, load_detector
+from uncap.models.vision.images import UnreadableImage
+from uncap.models.vision.regions import Regions
+from uncap.pipelines.stored.bundles import read_bundle
 from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
 
 log = logging.getLogger("ray.serve")

@@ -11,13 +11,13 @@ from hypothesis import settings
 from uncap.cli import run
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
-from uncap.models.detectors import identify
-from uncap.pipelines.bundles import write_bundle
-from uncap.pipelines.detection import ShardExtractor
+from uncap.models.vision.detectors import identify
 from uncap.pipelines.extract import open_or_create
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
-from uncap.pipelines.settings import gather
+from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.settings import gather
+from uncap.pipelines.stored.bundles import write_bundle
 from world import World, make_detector, make_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)

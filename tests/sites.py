@@ -135,7 +135,7 @@ def step_of(run):
 
 def assert_whole(place, names, finished=()):
     """Each image is in the store or the ledger once, the folder holds nothing else, and `finished` shards stayed."""
-    from uncap.pipelines.store import Store, read_shard
+    from uncap.pipelines.stored.store import Store, read_shard
 
     store = Store.open(place)
     rows = [row.id for shard in store.shards for row in read_shard(place, shard)]

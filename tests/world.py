@@ -10,16 +10,16 @@ import torch
 from PIL import Image, ImageDraw
 
 from uncap.cluster.storage import Location
-from uncap.models.detectors.imported import label_cues
 from uncap.models.methods import make_recipe
-from uncap.models.regions import Regions
-from uncap.pipelines.bundles import read_bundle, write_bundle
-from uncap.pipelines.corpora import TextFiles, read_corpus
+from uncap.models.vision.detectors.imported import label_cues
+from uncap.models.vision.regions import Regions
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.ground import ground
 from uncap.pipelines.importing import imported_identity
-from uncap.pipelines.store import Row, Store, write_shard
-from uncap.pipelines.train import assemble, inventory_of
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.store import Row, Store, write_shard
+from uncap.pipelines.train import assemble, spec_of
 
 ANIMALS = ("dog", "cat", "horse", "bird")
 THINGS = ("ball", "hat", "stick", "bottle")
@@ -100,12 +100,12 @@ class World:
 
     def training(self, method, settings=None, **files):
         recipe, grounded = self.prepare(method, settings, **files)
-        return recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+        return recipe.begin_training(spec_of(grounded), grounded.examples(recipe), torch.device("cpu"))
 
     def train(self, method, settings=None, **files):
         """A bundle, trained in this process."""
         recipe, grounded = self.prepare(method, settings, **files)
-        training = recipe.begin_training(inventory_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+        training = recipe.begin_training(spec_of(grounded), grounded.examples(recipe), torch.device("cpu"))
         for _ in training.steps():
             pass
         facts = {"run": "test", "last_epoch": training.history[-1]}

@@ -10,15 +10,15 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.metrics.cider import Cider
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
-from uncap.models.retrieval import RerankingConfig
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.terms import find_mentions
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
-from uncap.pipelines.ground import Grounded
+from uncap.models.vision.regions import Regions
+from uncap.pipelines.steps.ground import Grounded
 
 _RETRIEVAL = RerankingConfig(neighbours=10)
 
@@ -46,10 +46,10 @@ class Judge:
         """
         vocabulary, grounding = _vocabulary(held_out.words), grounded.grounding
         tokens = Ragged.of(map(vocabulary.encode, held_out.words))
-        consensus = grounded.consensus(tokens, find_mentions(held_out, grounding.terms, nested), len(held_out))
-        evidence = [grounding.evidence(grounding.sight(Regions.stack([image])).logits) for image in images]
-        nearest = consensus.neighbours(torch.cat(evidence), _RETRIEVAL)
-        return cls(images, [consensus.tokens.take(row).padded(PAD)[0] for row in nearest], vocabulary)
+        datastore = grounded.datastore(tokens, find_mentions(held_out, grounding.terms, nested), len(held_out))
+        term_scores = [grounding.term_scores(grounding.sight(Regions.stack([image])).logits) for image in images]
+        nearest = datastore.neighbours(torch.cat(term_scores), _RETRIEVAL)
+        return cls(images, [datastore.tokens.take(row).padded(PAD)[0] for row in nearest], vocabulary)
 
     @classmethod
     def with_references(cls, images: Sequence[Regions], references: Sequence[Sequence[str]]) -> Judge:

@@ -19,7 +19,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from uncap.cluster.connection import environment
-from uncap.pipelines.settings import SweepConfig
+from uncap.pipelines.steps.settings import SweepConfig
 from uncap.tune.spaces import Space
 from uncap.tune.study import Study, outcome
 from uncap.tune.trial import QUARTERS, Trial

@@ -6,10 +6,10 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from uncap.cluster.storage import Location
-from uncap.models.config import flatten, keys_of, refuse_unknown
-from uncap.models.errors import InputError
+from uncap.models.core.config import flatten, keys_of, refuse_unknown
+from uncap.models.core.errors import InputError
 from uncap.models.methods import Recipe
-from uncap.pipelines.settings import parse_yaml
+from uncap.pipelines.steps.settings import parse_yaml
 
 Space = dict[str, BaseDistribution]
 

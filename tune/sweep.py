@@ -15,19 +15,19 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import Workers, await_room, nodes_of, training_workers
 from uncap.cluster.storage import Location
-from uncap.models.config import digest
-from uncap.models.errors import InputError
-from uncap.models.versions import StoredFormat
-from uncap.pipelines.bundles import read_bundle, write_bundle
-from uncap.pipelines.corpora import Text, TextFiles, read_corpus
+from uncap.models.core.config import digest
+from uncap.models.core.errors import InputError
+from uncap.models.core.versions import StoredFormat
 from uncap.pipelines.evaluate import read_references
 from uncap.pipelines.formats.ids import match
-from uncap.pipelines.ground import Grounded, ground
-from uncap.pipelines.progress import count, progress
-from uncap.pipelines.runs import Run
-from uncap.pipelines.settings import Settings, parse_yaml
-from uncap.pipelines.store import Store
-from uncap.pipelines.train import check_ids, train, train_extractor
+from uncap.pipelines.steps.corpora import Text, TextFiles, read_corpus
+from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.steps.progress import count, progress
+from uncap.pipelines.steps.settings import Settings, parse_yaml
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.runs import Run
+from uncap.pipelines.stored.store import Store
+from uncap.pipelines.train import check_ids, train, train_classifier
 from uncap.tune import results
 from uncap.tune.objective import Judge
 from uncap.tune.spaces import Space, default_point, make_space
@@ -110,7 +110,7 @@ class Sweep:
 
     def _ground(self, ids: Sequence[str], text: Text, cluster: Cluster, workers: int | None) -> Grounded:
         recipe, folder = self.settings.recipe, self.location / "trials" / "extractor"
-        extractor = train_extractor(self.store, ids, text, recipe, folder, cluster, workers)
+        extractor = train_classifier(self.store, ids, text, recipe, folder, cluster, workers)
         return ground(self.store, ids, text, recipe.build_pairing().term_kinds, cluster, extractor)
 
     def _hold_out(self, cluster: Cluster, workers: int | None) -> tuple[Grounded, Judge]:

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
-from uncap.models.devices import best_device
-from uncap.models.examples import Examples
+from uncap.models.core.devices import best_device
 from uncap.models.methods import Recipe
-from uncap.models.training import read_checkpoint
-from uncap.pipelines.bundles import write_bundle
-from uncap.pipelines.ground import Grounded
-from uncap.pipelines.jobs import TrainingJob
-from uncap.pipelines.runs import Run
-from uncap.pipelines.survey import FEW
-from uncap.pipelines.train import assemble, inventory_of
+from uncap.models.training.examples import Examples
+from uncap.models.training.loop import read_checkpoint
+from uncap.pipelines.steps.ground import Grounded
+from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.survey import FEW
+from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.runs import Run
+from uncap.pipelines.train import assemble, spec_of
 from uncap.tune.objective import Judge
 
 QUARTERS = (1, 2, 4)
@@ -44,7 +44,7 @@ class Trial:
     def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = self.recipe.with_settings(settings), Run(self.folder / str(number))
-        job = TrainingJob(run.checkpoints, partial(recipe.begin_training, inventory_of(self.grounded)), recipe.training)
+        job = TrainingJob(run.checkpoints, partial(recipe.begin_training, spec_of(self.grounded)), recipe.training)
         try:
             filed = self.workers or len(self.grounded.ids) > FEW
             examples = (

@@ -15,14 +15,14 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
 
-    def remember(self, states: Tensor) -> Tensor:
+    def project_kv(self, states: Tensor) -> Tensor:
         """(batch, n, width) -> keys and values, (2, batch, heads, n, width / heads)."""
         return self.key_value(states).unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
-    def forward(self, states: Tensor, memory: Tensor, present: Tensor | None = None, causal: bool = False) -> Tensor:
-        """(batch, m, width) attends to what `remember` gave, with its (batch, n) mask."""
+    def forward(self, states: Tensor, memory: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+        """(batch, m, width) attends to what `project_kv` gave, with its (batch, n) mask."""
         queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
-        mask = None if present is None else present[:, None, None, :]
+        mask = None if mask is None else mask[:, None, None, :]
         if torch.is_autocast_enabled("cpu"):  # In bf16, a CPU's attention is several times slower.
             queries, memory = queries.float(), memory.float()
         with torch.autocast("cpu", enabled=False):

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uncap.models.examples import Batch
-from uncap.models.learner import Learner
-from uncap.models.loss import cross_entropy
-from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import PAD
+from uncap.models.vision.features import FeatureReader
 
 BATCH = 64
 """The most images that are captioned at once."""
@@ -29,19 +27,19 @@ class Decoding(ABC):
         """Goes on with these images only; `parents`, (images kept, beams), is the beam that each beam extends."""
 
 
-class Captioner(Learner):
+class Captioner(FeatureReader, ABC):
     term_words: Tensor
     term_kinds: Tensor
 
-    def __init__(self, inventory: Inventory, width: int) -> None:
-        super().__init__(inventory.features)
-        self.register_buffer("term_words", inventory.term_words, persistent=False)
-        self.register_buffer("term_kinds", inventory.term_kinds, persistent=False)
-        self.embedding = nn.Embedding(inventory.vocabulary, width)
+    def __init__(self, spec: CaptionerSpec, width: int) -> None:
+        super().__init__(spec.features)
+        self.register_buffer("term_words", spec.term_words, persistent=False)
+        self.register_buffer("term_kinds", spec.term_kinds, persistent=False)
+        self.embedding = nn.Embedding(spec.vocabulary, width)
 
-    def loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
-        wanted = batch.targets != PAD
-        return cross_entropy(network(batch.scenes, batch.inputs, wanted).float(), batch.targets[wanted], smoothing)
+    def side_loss(self, conditioning: Conditioning) -> Tensor | None:
+        """(batch,): whatever else is learned from the same batches, and is not reported."""
+        return None
 
     def embed_concepts(self, concepts: Tensor) -> Tensor:
         """(batch, m) terms -> (batch, m, width): the mean of each term's word embeddings, and zeros for padding."""
@@ -50,11 +48,11 @@ class Captioner(Learner):
         return (self.embedding(words) * counted[..., None]).sum(dim=2) / counted.sum(dim=2, keepdim=True).clamp(min=1)
 
     @abstractmethod
-    def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
+    def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
         """(batch, length) tokens and a mask of that shape -> the next token's logits, (wanted, vocabulary)."""
 
     @abstractmethod
-    def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding: ...
+    def begin(self, conditioning: Conditioning, beams: int, max_length: int) -> Decoding: ...
 
 
 def in_steps(layer: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
@@ -64,11 +62,11 @@ def in_steps(layer: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return layer(functional.pad(rows, (0, 0, 0, -len(rows) % 64)))[: len(rows)]
 
 
-def masked_mean(rows: Tensor, present: Tensor) -> Tensor:
+def masked_mean(rows: Tensor, mask: Tensor) -> Tensor:
     """(batch, n, width) and its mask -> (batch, width); zeros where there is no row."""
-    return (rows * present[..., None]).sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
+    return (rows * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp(min=1)
 
 
-def never_empty(present: Tensor) -> Tensor:
+def never_empty(mask: Tensor) -> Tensor:
     """A (batch, n) attention mask in which an empty row attends to its first slot, and not to nothing, which is NaN."""
-    return torch.cat([present[:, :1] | ~present.any(dim=1, keepdim=True), present[:, 1:]], dim=1)
+    return torch.cat([mask[:, :1] | ~mask.any(dim=1, keepdim=True), mask[:, 1:]], dim=1)

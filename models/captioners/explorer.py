@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from uncap.models.captioners.attention import Attention
 from uncap.models.captioners.base import never_empty
-from uncap.models.config import Config
-from uncap.models.scenes import KINDS
+from uncap.models.core.config import Config
+from uncap.models.pairing.conditioning import KINDS
 from uncap.models.text.english import Kind
 
 # Aggregator -> the kind of its queries, and that of its keys and values (equations 4, 5 and 6).
@@ -66,10 +66,10 @@ class Aggregator(nn.Module):
             nn.Linear(config.width, config.feed_forward), nn.ReLU(), nn.Linear(config.feed_forward, config.width)
         )
 
-    def forward(self, queries: Tensor, keys: Tensor, present: Tensor) -> Tensor:
+    def forward(self, queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
         """(batch, m, width) queries, (batch, n, width) keys and their mask. With no key, there is nothing to add."""
-        attended = self.attention(queries, self.attention.remember(keys), never_empty(present))
-        attended = attended * present.any(dim=1)[:, None, None]
+        attended = self.attention(queries, self.attention.project_kv(keys), never_empty(mask))
+        attended = attended * mask.any(dim=1)[:, None, None]
         if not self.residual:
             return self.feed_forward(attended)
         return queries + attended + self.feed_forward(queries + attended)
@@ -83,15 +83,15 @@ class RelationshipEmbedding(nn.Module):
         self.hidden = nn.Linear(config.width, config.attention_width, bias=False)
         self.to_views = nn.Linear(config.attention_width, config.views, bias=False)
 
-    def forward(self, relationships: Tensor, present: Tensor) -> Tensor:
+    def forward(self, relationships: Tensor, mask: Tensor) -> Tensor:
         """(batch, n, width) and its mask -> (batch, views, width); zeros where there is no relationship."""
-        weights = masked_softmax(self.to_views(self.hidden(relationships).tanh()).mT, present[:, None])
+        weights = masked_softmax(self.to_views(self.hidden(relationships).tanh()).mT, mask[:, None])
         return weights @ relationships
 
 
-def masked_softmax(scores: Tensor, present: Tensor) -> Tensor:
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """Over the last dimension. A row with nothing present is all zeros."""
-    return scores.masked_fill(~present, torch.finfo(scores.dtype).min).softmax(dim=-1) * present
+    return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1) * mask
 
 
 def _packed(concepts: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,16 +107,14 @@ class Explorer(nn.Module):
         self.aggregators = nn.ModuleDict({name: Aggregator(config) for name in names})
         self.pool = RelationshipEmbedding(config) if config.views and names else None
 
-    def forward(self, concepts: Tensor, kinds: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, concepts: Tensor, kinds: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, m, width) concepts, their places in KINDS and their mask -> (batch, n, width) and its mask."""
         if not self.aggregators:
-            return concepts, present
-        typed = {kind: _packed(concepts, present & (kinds == place)) for place, kind in enumerate(KINDS)}
+            return concepts, mask
+        typed = {kind: _packed(concepts, mask & (kinds == place)) for place, kind in enumerate(KINDS)}
         parts = []
         for name, aggregator in self.aggregators.items():
-            (queries, asking), keys = (
-                [typed[kind] for kind in _FINE[name]] if name in _FINE else [(concepts, present)] * 2
-            )
+            (queries, asking), keys = [typed[kind] for kind in _FINE[name]] if name in _FINE else [(concepts, mask)] * 2
             related = aggregator(queries, *keys)
             if self.pool:
                 related = self.pool(related, asking)

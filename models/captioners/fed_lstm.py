@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from uncap.models.captioners.base import masked_mean
 from uncap.models.captioners.lstm import Lstm, LstmSizes, Memory
-from uncap.models.scenes import Inventory, Scenes
+from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 
 
 class _Schedule(NamedTuple):
@@ -36,16 +36,16 @@ class FedLstmConfig(LstmSizes):
 class FedLstm(Lstm):
     """The image is the mean of its regions. With an explorer, its output stands wherever the concepts would."""
 
-    def __init__(self, config: FedLstmConfig, inventory: Inventory) -> None:
+    def __init__(self, config: FedLstmConfig, spec: CaptionerSpec) -> None:
         schedule = _SCHEDULES[config.feeding]
-        super().__init__(config, inventory, bool(schedule.beside), schedule.attends)
+        super().__init__(config, spec, bool(schedule.beside), schedule.attends)
         self.schedule = schedule
-        self.project = nn.Linear(inventory.features, config.width)
+        self.project = nn.Linear(spec.features, config.width)
 
-    def encode(self, scenes: Scenes) -> Memory:
-        _, rows, present = self.explore(scenes.concepts)
-        image = self.project(masked_mean(self.standard_features(scenes.regions), scenes.regions.present))
+    def encode(self, conditioning: Conditioning) -> Memory:
+        _, rows, mask = self.explore(conditioning.concepts)
+        image = self.project(masked_mean(self.standard_features(conditioning.regions), conditioning.regions.mask))
         # Left to grow, an explorer's output that comes with every word saturates the gates, and nothing is learned.
-        parts = {"image": image, "concepts": functional.layer_norm(masked_mean(rows, present), rows.shape[-1:])}
+        parts = {"image": image, "concepts": functional.layer_norm(masked_mean(rows, mask), rows.shape[-1:])}
         beside = torch.cat([image[:, :0], *(parts[name] for name in self.schedule.beside)], dim=1)
-        return self.remember(beside, rows, present, torch.stack([parts[name] for name in self.schedule.opening], dim=1))
+        return self.memory_of(beside, rows, mask, torch.stack([parts[name] for name in self.schedule.opening], dim=1))

@@ -11,7 +11,7 @@ from torch.nn import functional
 from uncap.models.captioners.base import masked_mean
 from uncap.models.captioners.explorer import masked_softmax
 from uncap.models.captioners.lstm import Lstm, LstmSizes, Memory
-from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 
 
 class GraphAlignConfig(LstmSizes):
@@ -75,8 +75,8 @@ class Crossing(nn.Module):
 
 
 class GraphAlign(Lstm):
-    def __init__(self, config: GraphAlignConfig, inventory: Inventory) -> None:
-        super().__init__(config, inventory, beside=True, attends=True)
+    def __init__(self, config: GraphAlignConfig, spec: CaptionerSpec) -> None:
+        super().__init__(config, spec, beside=True, attends=True)
         self.explores, self.cycle_weight = config.grain != "none", config.cycle_weight
         self.graph = GraphEncoder(config.width)
         self.to_sentence, self.to_image = (
@@ -87,24 +87,24 @@ class GraphAlign(Lstm):
         flat = functional.pad(flat, (0, -flat.shape[1] % 3), value=NO_CONCEPT)
         return self.graph(flat.unflatten(1, (-1, 3)), self.embed_concepts(flat).unflatten(1, (-1, 3)))
 
-    def encode(self, scenes: Scenes) -> Memory:
-        rows, present = self._read(scenes.concepts)
-        if scenes.unpaired is None and self.to_sentence:  # Only training brings graphs of the other side along.
+    def encode(self, conditioning: Conditioning) -> Memory:
+        rows, mask = self._read(conditioning.concepts)
+        if conditioning.unpaired is None and self.to_sentence:  # Only training brings graphs of the other side along.
             rows = torch.stack([cross(rows[:, kind]) for kind, cross in enumerate(self.to_sentence)], dim=1)
-        mean = masked_mean(rows, present)
+        mean = masked_mean(rows, mask)
         if self.explores:
-            repeated = (scenes.concepts[:, :, None] == scenes.concepts[:, None]).tril(-1).any(dim=2)
-            _, views, seen = self.explore(scenes.concepts.masked_fill(repeated, NO_CONCEPT))
-            rows, present = torch.cat([rows, views], dim=1), torch.cat([present, seen], dim=1)
-        return self.remember(mean, rows, present)
+            repeated = (conditioning.concepts[:, :, None] == conditioning.concepts[:, None]).tril(-1).any(dim=2)
+            _, views, seen = self.explore(conditioning.concepts.masked_fill(repeated, NO_CONCEPT))
+            rows, mask = torch.cat([rows, views], dim=1), torch.cat([mask, seen], dim=1)
+        return self.memory_of(mean, rows, mask)
 
-    def side_loss(self, scenes: Scenes) -> Tensor | None:
+    def side_loss(self, conditioning: Conditioning) -> Tensor | None:
         """The CycleGAN learns beside the captioner, and changes nothing of it."""
-        if scenes.unpaired is None or not self.to_sentence:
+        if conditioning.unpaired is None or not self.to_sentence:
             return None
         with torch.no_grad():
-            sides = self._read(scenes.unpaired), self._read(scenes.concepts)
-        total = sides[0][0].new_zeros(len(scenes))
+            sides = self._read(conditioning.unpaired), self._read(conditioning.concepts)
+        total = sides[0][0].new_zeros(len(conditioning))
         for kind, crossings in enumerate(zip(self.to_sentence, self.to_image, strict=True)):
             for way in (1, -1):
                 (forth, back), ((source, given), (target, wanted)) = crossings[::way], sides[::way]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from uncap.models.captioners.base import Captioner, Decoding, in_steps, masked_mean
 from uncap.models.captioners.dropout import Dropout
 from uncap.models.captioners.explorer import Explorer, ExplorerConfig, masked_softmax
-from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 
 
 class LstmSizes(ExplorerConfig):
@@ -35,7 +35,7 @@ class Memory:
     opening: Tensor
     beside: Tensor
     rows: Tensor
-    present: Tensor
+    mask: Tensor
     keys: Tensor
 
     def __getitem__(self, images: Tensor) -> "Memory":
@@ -45,8 +45,8 @@ class Memory:
 class Lstm(Captioner):
     """The decoder that SRE, its paired baselines and Graph-Align share. They differ in `encode`."""
 
-    def __init__(self, config: LstmSizes, inventory: Inventory, beside: bool, attends: bool) -> None:
-        super().__init__(inventory, config.width)
+    def __init__(self, config: LstmSizes, spec: CaptionerSpec, beside: bool, attends: bool) -> None:
+        super().__init__(spec, config.width)
         self.attends, self.sharpness = attends, 1.0
         self.explorer = Explorer(config)
         self.lstm = nn.LSTM((1 + beside) * config.width, config.width, batch_first=True)
@@ -54,22 +54,22 @@ class Lstm(Captioner):
             self.key = nn.Linear(config.width, config.attention_width, bias=False)
             self.query = nn.Linear(config.width, config.attention_width, bias=False)
             self.score = nn.Linear(config.attention_width, 1, bias=False)
-        self.words = nn.Linear((1 + attends) * config.width, inventory.vocabulary)
+        self.words = nn.Linear((1 + attends) * config.width, spec.vocabulary)
         self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5)
 
     @abstractmethod
-    def encode(self, scenes: Scenes) -> Memory: ...
+    def encode(self, conditioning: Conditioning) -> Memory: ...
 
     def explore(self, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(batch, m) terms -> their mean embedding, and the explorer's rows with their mask."""
-        concepts, present = self.embed_concepts(terms), terms != NO_CONCEPT
-        rows, asked = self.explorer(concepts, self.term_kinds[terms], present)
-        return masked_mean(concepts, present), rows, asked
+        concepts, mask = self.embed_concepts(terms), terms != NO_CONCEPT
+        rows, asked = self.explorer(concepts, self.term_kinds[terms], mask)
+        return masked_mean(concepts, mask), rows, asked
 
-    def remember(self, beside: Tensor, rows: Tensor, present: Tensor, opening: Tensor | None = None) -> Memory:
+    def memory_of(self, beside: Tensor, rows: Tensor, mask: Tensor, opening: Tensor | None = None) -> Memory:
         keys = self.key(rows) if self.attends else rows
-        return Memory(rows[:, :0] if opening is None else opening, beside, rows, present, keys)
+        return Memory(rows[:, :0] if opening is None else opening, beside, rows, mask, keys)
 
     def inputs(self, embedded: Tensor, memory: Memory) -> Tensor:
         """(batch, k, width) -> each with what comes beside it."""
@@ -80,33 +80,33 @@ class Lstm(Captioner):
         if not self.attends:
             return states
         scores = self.score(torch.tanh(memory.keys[:, None] + self.query(states)[:, :, None]))[..., 0]
-        weights = masked_softmax(scores * self.sharpness, memory.present[:, None])
+        weights = masked_softmax(scores * self.sharpness, memory.mask[:, None])
         return torch.cat([weights @ memory.rows, states], dim=-1)
 
-    def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
-        memory = self.encode(scenes)
+    def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
+        memory = self.encode(conditioning)
         states, _ = self.lstm(self.inputs(torch.cat([memory.opening, self.embedding(tokens)], dim=1), memory))
         return in_steps(self.words, self.dropout(self.attend(states[:, memory.opening.shape[1] :], memory)[wanted]))
 
-    def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
-        return _LstmDecoding(self, scenes, beams)
+    def begin(self, conditioning: Conditioning, beams: int, max_length: int) -> Decoding:
+        return _LstmDecoding(self, conditioning, beams)
 
 
 class AttentionLstm(Lstm):
     """Each word comes with the mean concept."""
 
-    def __init__(self, config: LstmConfig, inventory: Inventory) -> None:
-        super().__init__(config, inventory, beside=True, attends=True)
+    def __init__(self, config: LstmConfig, spec: CaptionerSpec) -> None:
+        super().__init__(config, spec, beside=True, attends=True)
         self.sharpness = float(config.attention)
 
-    def encode(self, scenes: Scenes) -> Memory:
-        return self.remember(*self.explore(scenes.concepts))
+    def encode(self, conditioning: Conditioning) -> Memory:
+        return self.memory_of(*self.explore(conditioning.concepts))
 
 
 class _LstmDecoding(Decoding):
-    def __init__(self, captioner: Lstm, scenes: Scenes, beams: int) -> None:
-        self.captioner, self.memory = captioner, captioner.encode(scenes)
-        hidden = cell = self.memory.rows.new_zeros(1, len(scenes), captioner.lstm.hidden_size)
+    def __init__(self, captioner: Lstm, conditioning: Conditioning, beams: int) -> None:
+        self.captioner, self.memory = captioner, captioner.encode(conditioning)
+        hidden = cell = self.memory.rows.new_zeros(1, len(conditioning), captioner.lstm.hidden_size)
         if self.memory.opening.shape[1]:
             _, (hidden, cell) = captioner.lstm(captioner.inputs(self.memory.opening, self.memory))
         self.state = (hidden.repeat_interleave(beams, dim=1), cell.repeat_interleave(beams, dim=1))

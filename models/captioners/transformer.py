@@ -14,8 +14,8 @@ from uncap.models.captioners.attention import Attention
 from uncap.models.captioners.base import BATCH, Captioner, Decoding, in_steps, never_empty
 from uncap.models.captioners.captured import captured
 from uncap.models.captioners.dropout import Dropout
-from uncap.models.config import Config
-from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
+from uncap.models.core.config import Config
+from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 
 _RANKS = 32
 
@@ -51,9 +51,9 @@ class EncoderLayer(nn.Module):
         self.feed_forward = _feed_forward(config)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, states: Tensor, present: Tensor) -> Tensor:
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         normed = self.norm(states)
-        states = states + self.dropout(self.attention(normed, self.attention.remember(normed), present))
+        states = states + self.dropout(self.attention(normed, self.attention.project_kv(normed), mask))
         return states + self.dropout(self.feed_forward(states))
 
 
@@ -68,7 +68,7 @@ class DecoderLayer(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, states: Tensor, regions: Tensor, present: Tensor, cache: Tensor | None = None, used: Tensor | None = None
+        self, states: Tensor, regions: Tensor, mask: Tensor, cache: Tensor | None = None, used: Tensor | None = None
     ) -> Tensor:
         """Whole sentences, (batch, length, width); or with a cache, one word a beam, (images, beams, width).
 
@@ -78,13 +78,13 @@ class DecoderLayer(nn.Module):
         """
         normed = self.words_norm(states)
         if cache is None:
-            attended = self.to_words(normed, self.to_words.remember(normed), causal=True)
+            attended = self.to_words(normed, self.to_words.project_kv(normed), causal=True)
         else:
             last = normed.flatten(0, 1)[:, None]
-            cache[:, :, :, -1:] = self.to_words.remember(last)
+            cache[:, :, :, -1:] = self.to_words.project_kv(last)
             attended = self.to_words(last, cache, used).view_as(states)
         states = states + self.dropout(attended)
-        states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, present))
+        states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, mask))
         return states + self.dropout(self.feed_forward(states))
 
 
@@ -98,33 +98,33 @@ def _feed_forward(config: TransformerConfig) -> nn.Sequential:
 
 
 class Transformer(Captioner):
-    def __init__(self, config: TransformerConfig, inventory: Inventory) -> None:
-        super().__init__(inventory, config.width)
+    def __init__(self, config: TransformerConfig, spec: CaptionerSpec) -> None:
+        super().__init__(spec, config.width)
         self.config = config
-        self.project = nn.Linear(inventory.features + 5, config.width)
+        self.project = nn.Linear(spec.features + 5, config.width)
         self.ranks = nn.Parameter(torch.zeros(_RANKS, config.width))
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.encoder_norm = nn.LayerNorm(config.width)
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.decoder_norm = nn.LayerNorm(config.width)
-        self.word_bias = nn.Parameter(torch.zeros(inventory.vocabulary))
+        self.word_bias = nn.Parameter(torch.zeros(spec.vocabulary))
         self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
-    def encode(self, scenes: Scenes) -> tuple[list[Tensor], Tensor]:
+    def encode(self, conditioning: Conditioning) -> tuple[list[Tensor], Tensor]:
         """Each decoder layer's keys and values, and their mask. Regions have no positions; concepts have ranks."""
-        regions, features = scenes.regions, self.standard_features(scenes.regions)
+        regions, features = conditioning.regions, self.standard_features(conditioning.regions)
         if self.training and self.config.feature_noise:
             features = features + self.config.feature_noise * torch.randn_like(features)
-        inputs = torch.cat([features, regions.geometry()], dim=-1) * regions.present[..., None]
-        ranks = torch.arange(scenes.concepts.shape[1], device=inputs.device).clamp(max=_RANKS - 1)
-        concepts = self.embed_concepts(scenes.concepts) * self.config.width**0.5 + self.ranks[ranks]
+        inputs = torch.cat([features, regions.geometry()], dim=-1) * regions.mask[..., None]
+        ranks = torch.arange(conditioning.concepts.shape[1], device=inputs.device).clamp(max=_RANKS - 1)
+        concepts = self.embed_concepts(conditioning.concepts) * self.config.width**0.5 + self.ranks[ranks]
         states = self.dropout(torch.cat([self.project(inputs), concepts], dim=1))
-        present = never_empty(torch.cat([regions.present, scenes.concepts != NO_CONCEPT], dim=1))
+        mask = never_empty(torch.cat([regions.mask, conditioning.concepts != NO_CONCEPT], dim=1))
         for layer in self.encoder:
-            states = layer(states, present)
+            states = layer(states, mask)
         states = self.encoder_norm(states)
-        return [cast(DecoderLayer, layer).to_regions.remember(states) for layer in self.decoder], present
+        return [cast(DecoderLayer, layer).to_regions.project_kv(states) for layer in self.decoder], mask
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         width = self.config.width
@@ -135,24 +135,24 @@ class Transformer(Captioner):
     def predict(self, states: Tensor) -> Tensor:
         return functional.linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
 
-    def forward(self, scenes: Scenes, tokens: Tensor, wanted: Tensor) -> Tensor:
-        memories, present = self.encode(scenes)
+    def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
+        memories, mask = self.encode(conditioning)
         states = self.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
         for layer, memory in zip(self.decoder, memories, strict=True):
-            states = layer(states, memory, present)
+            states = layer(states, memory, mask)
         return in_steps(self.predict, states[wanted])
 
-    def begin(self, scenes: Scenes, beams: int, max_length: int) -> Decoding:
+    def begin(self, conditioning: Conditioning, beams: int, max_length: int) -> Decoding:
         # A graph pays only where its shapes come again, which is in full batches.
-        if scenes.concepts.is_cuda and len(scenes) == BATCH and torch.is_inference_mode_enabled():
-            return _FixedDecoding.begin(self, scenes, beams, max_length)
-        return _CachedDecoding(self, scenes, beams, max_length)
+        if conditioning.concepts.is_cuda and len(conditioning) == BATCH and torch.is_inference_mode_enabled():
+            return _FixedDecoding.begin(self, conditioning, beams, max_length)
+        return _CachedDecoding(self, conditioning, beams, max_length)
 
 
 class _CachedDecoding(Decoding):
-    def __init__(self, captioner: Transformer, scenes: Scenes, beams: int, max_length: int) -> None:
+    def __init__(self, captioner: Transformer, conditioning: Conditioning, beams: int, max_length: int) -> None:
         self.captioner = captioner
-        self.memories, self.present = captioner.encode(scenes)
+        self.memories, self.mask = captioner.encode(conditioning)
         _, images, heads, _, size = self.memories[0].shape
         self.cache = self.memories[0].new_empty(len(self.memories), 2, images * beams, heads, max_length, size)
         self.length = 0
@@ -161,16 +161,16 @@ class _CachedDecoding(Decoding):
         states = self.captioner.embed(tokens, tokens.new_full((1,), self.length))
         self.length += 1
         for layer, memory, cache in zip(self.captioner.decoder, self.memories, self.cache, strict=True):
-            states = layer(states, memory, self.present, cache[:, : tokens.numel(), :, : self.length])
+            states = layer(states, memory, self.mask, cache[:, : tokens.numel(), :, : self.length])
         return self.captioner.predict(states)
 
     def follow(self, images: Tensor, parents: Tensor) -> None:
         rows = (images[:, None] * parents.shape[1] + parents).flatten()
         used = self.cache[..., : self.length, :]
         used[:, :, : len(rows)] = used.index_select(2, rows)
-        if len(images) < len(self.present):
+        if len(images) < len(self.mask):
             self.memories = [memory[:, images] for memory in self.memories]
-            self.present = self.present[images]
+            self.mask = self.mask[images]
 
 
 class _FixedDecoding(Decoding):
@@ -179,7 +179,7 @@ class _FixedDecoding(Decoding):
     def __init__(self, captioner: Transformer, shape: torch.Size, beams: int, max_length: int) -> None:
         _, _, images, heads, slots, size = shape
         self.captioner, like = captioner, captioner.word_bias
-        self.memories, self.present = like.new_zeros(shape), like.new_ones(images, slots, dtype=torch.bool)
+        self.memories, self.mask = like.new_zeros(shape), like.new_ones(images, slots, dtype=torch.bool)
         self.cache = like.new_zeros(shape[0], 2, images * beams, heads, max_length + 1, size)
         self.tokens, self.length = like.new_zeros(images, beams, dtype=torch.long), like.new_zeros(1, dtype=torch.long)
         self.live = torch.arange(images, device=like.device)
@@ -191,14 +191,14 @@ class _FixedDecoding(Decoding):
         return _FixedDecoding(*arguments)
 
     @classmethod
-    def begin(cls, captioner: Transformer, scenes: Scenes, beams: int, max_length: int) -> "_FixedDecoding":
-        memories, present = captioner.encode(scenes)
+    def begin(cls, captioner: Transformer, conditioning: Conditioning, beams: int, max_length: int) -> "_FixedDecoding":
+        memories, mask = captioner.encode(conditioning)
         stacked, owner = torch.stack(memories), (threading.get_ident(), captioner.word_bias.data_ptr())
         decoding = cls._kept(owner, captioner, stacked.shape, beams, max_length)
         decoding.memories.copy_(stacked)
-        decoding.present.copy_(present)
+        decoding.mask.copy_(mask)
         decoding.length.zero_()
-        decoding.live = torch.arange(len(scenes), device=present.device)
+        decoding.live = torch.arange(len(conditioning), device=mask.device)
         return decoding
 
     def _advance(self) -> Tensor:
@@ -207,7 +207,7 @@ class _FixedDecoding(Decoding):
         used = ((places < self.length) | (places == len(places) - 1))[None]
         states = self.captioner.embed(self.tokens, self.length)
         for layer, memory, cache in zip(self.captioner.decoder, self.memories, self.cache, strict=True):
-            states = layer(states, memory, self.present, cache, used)
+            states = layer(states, memory, self.mask, cache, used)
         self.cache.index_copy_(4, self.length, self.cache[..., -1:, :].clone())
         return self.captioner.predict(states)
 

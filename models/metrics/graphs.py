@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.metrics.toolkit import java_version, tokenised
 from uncap.models.text.english import COLOURS, word_set
 from uncap.models.text.parser import parse

@@ -8,15 +8,15 @@ from typing import ClassVar, Generic, Literal, Protocol, TypeVar
 from pydantic import Field
 from torch import Tensor
 
-from uncap.models.config import Config
-from uncap.models.grounding import Grounding
+from uncap.models.core.config import Config
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Bank, Regions
-from uncap.models.scenes import Scenes
-from uncap.models.scoring import Sighting
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
+from uncap.models.vision.regions import Bank, Regions
 
 R = TypeVar("R")
 
@@ -28,20 +28,20 @@ class Survey(Protocol):
 
     def __len__(self) -> int: ...
 
-    def map(self, work: Callable[[Iterable[Sighting]], R], places: Tensor | None = None) -> Iterator[R]:
+    def map(self, work: Callable[[Iterable[TermScores]], R], places: Tensor | None = None) -> Iterator[R]:
         """`work` is given the batches of one part."""
 
-    def collect(self, pick: Callable[[Sighting], tuple[Regions, R]], places: Tensor) -> tuple[Bank, list[R]]:
+    def collect(self, pick: Callable[[TermScores], tuple[Regions, R]], places: Tensor) -> tuple[Bank, list[R]]:
         """`pick` takes (n,) regions from a batch for the bank, and says what else it found."""
 
 
 @dataclass(frozen=True)
-class Material:
+class PairingInputs:
     """What pairs are made from.
 
     mentions: sentence -> the terms that it names.
     partners: (sentences,), the place in the store of the image that a file of pairs gave it; otherwise -1.
-    evidence: (images, terms), of a sample of the images.
+    term_scores: (images, terms), of a sample of the images.
     graphs:   each sentence's scene graph; none for a language that the parser does not know.
     relationships: place in the store -> (n, 2, 4) boxes of subjects and objects, if a file gave them.
     """
@@ -50,7 +50,7 @@ class Material:
     partners: Tensor
     grounding: Grounding
     survey: Survey
-    evidence: Tensor
+    term_scores: Tensor
     graphs: Callable[[], Sequence[Graph]]
     relationships: Mapping[int, Tensor] | None = None
 
@@ -81,9 +81,9 @@ class Pairing(ABC, Generic[C]):
         return False
 
     @abstractmethod
-    def pair(self, material: Material) -> Pairs:
+    def pair(self, inputs: PairingInputs) -> Pairs:
         """What stands for each sentence in training."""
 
     @abstractmethod
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         """What the captioner is given of a batch of images."""

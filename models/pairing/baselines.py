@@ -6,16 +6,16 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material
-from uncap.models.pairing.best import Best
+from uncap.models.core.ragged import Ragged, even_sample
+from uncap.models.core.topk import TopK
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.concepts import without_prepositions
-from uncap.models.pairing.object_centric import ShownConfig, show_objects
+from uncap.models.pairing.conditioning import Conditioning
+from uncap.models.pairing.object_centric import ShownConfig, top_objects
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.pairing.whole_images import Likeliest, SceneConfig, WholeImages
-from uncap.models.ragged import Ragged, even_sample
-from uncap.models.scenes import Scenes
-from uncap.models.scoring import Sighting
+from uncap.models.pairing.whole_images import SceneConfig, TopKTerms, WholeImages
 from uncap.models.text.terms import TermKinds
 
 _SUBSTITUTES = 4
@@ -28,19 +28,19 @@ class SupervisedConfig(SceneConfig):
     """What of each region is replaced, in training, by that of another region of the same class."""
 
 
-class Supervised(Likeliest[SupervisedConfig]):
+class Supervised(TopKTerms[SupervisedConfig]):
     pairs_file = "required"
 
     @property
     def term_kinds(self) -> TermKinds:
         return "phrases" if self.config.concepts else "objects"
 
-    def choose(self, material: Material) -> Ragged:
-        return Ragged.where(material.partners[:, None], material.partners[:, None] >= 0)
+    def choose(self, inputs: PairingInputs) -> Ragged:
+        return Ragged.where(inputs.partners[:, None], inputs.partners[:, None] >= 0)
 
-    def pair(self, material: Material) -> Pairs:
-        pairs = super().pair(material)
-        return pairs if self.config.replaced == "nothing" else self._substitute(pairs, material.grounding)
+    def pair(self, inputs: PairingInputs) -> Pairs:
+        pairs = super().pair(inputs)
+        return pairs if self.config.replaced == "nothing" else self._substitute(pairs, inputs.grounding)
 
     def _substitute(self, pairs: Pairs, grounding: Grounding) -> Pairs:
         """Each image becomes a few versions of itself, in which every region has been drawn anew from its class."""
@@ -67,8 +67,8 @@ class PairedConcepts(Supervised):
     def term_kinds(self) -> TermKinds:
         return "words"
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return super().show(seen, without_prepositions(grounding))
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        return super().condition(seen, without_prepositions(grounding))
 
 
 class PseudoPairsConfig(ShownConfig):
@@ -81,22 +81,22 @@ class PseudoPairs(WholeImages[PseudoPairsConfig]):
     def term_kinds(self) -> TermKinds:
         return "objects"
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return show_objects(seen, grounding, self.config)
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        return top_objects(seen, grounding, self.config)
 
     @property
     def regions_an_image(self) -> int:
         return self.config.shown or _USUAL_DETECTIONS
 
-    def choose(self, material: Material) -> Ragged:
-        mentions, grounding, overlap = material.mentions, material.grounding, self.config.overlap
+    def choose(self, inputs: PairingInputs) -> Ragged:
+        mentions, grounding, overlap = inputs.mentions, inputs.grounding, self.config.overlap
 
-        def draw(seen: Sighting) -> Best:
+        def draw(seen: TermScores) -> TopK:
             held = grounding.held(seen).T.float().contiguous()
             shared = torch.nn.functional.embedding_bag(mentions.values, held, mentions.offsets[:-1], mode="sum")
             tickets = torch.rand(shared.shape, generator=torch.Generator().manual_seed(int(seen.places[0])))
-            return Best.of(tickets.masked_fill(shared < overlap, -torch.inf), seen.places, _PSEUDO_IMAGES)
+            return TopK.of(tickets.masked_fill(shared < overlap, -torch.inf), seen.places, _PSEUDO_IMAGES)
 
-        sample = even_sample(len(material.survey), _PSEUDO_SEARCHED)
-        parts = material.survey.map(lambda part: Best.merged(map(draw, part), _PSEUDO_IMAGES), sample)
-        return Best.merged(parts, _PSEUDO_IMAGES).rows()
+        sample = even_sample(len(inputs.survey), _PSEUDO_SEARCHED)
+        parts = inputs.survey.map(lambda part: TopK.merged(map(draw, part), _PSEUDO_IMAGES), sample)
+        return TopK.merged(parts, _PSEUDO_IMAGES).rows()

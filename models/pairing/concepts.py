@@ -5,13 +5,13 @@ from dataclasses import replace
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material, Pairing, PairingConfig
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.pairing.whole_images import SceneConfig, show_likeliest
-from uncap.models.ragged import Ragged
-from uncap.models.scenes import Scenes
-from uncap.models.scoring import Sighting
+from uncap.models.pairing.whole_images import SceneConfig, top_terms
 from uncap.models.text.english import PREPOSITIONS
 from uncap.models.text.terms import TermKinds
 
@@ -43,22 +43,22 @@ class Concepts(Pairing[ConceptsConfig]):
     def term_kinds(self) -> TermKinds:
         return "words"
 
-    def pair(self, material: Material) -> Pairs:
+    def pair(self, inputs: PairingInputs) -> Pairs:
         """No image takes part."""
-        return self.with_noise(self.visible(material), material)
+        return self.with_noise(self.visible(inputs), inputs)
 
-    def visible(self, material: Material) -> Ragged:
+    def visible(self, inputs: PairingInputs) -> Ragged:
         """Those of each sentence's concepts that can be seen."""
-        return material.mentions.keep(self._narrowed(material.grounding).usable[material.mentions.values])
+        return inputs.mentions.keep(self._narrowed(inputs.grounding).usable[inputs.mentions.values])
 
-    def with_noise(self, mentions: Ragged, material: Material) -> Pairs:
+    def with_noise(self, mentions: Ragged, inputs: PairingInputs) -> Pairs:
         """Each sentence's pool is a few noisy variants of its concepts."""
         noisy = self.config.dropped or self.config.added
         generator = torch.Generator().manual_seed(0)
         variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
         groups = torch.arange(len(variants) * len(mentions)).view(len(variants), -1).T
         return Pairs(
-            bank=material.survey.collect(lambda seen: (seen.regions[0][:0], None), torch.tensor([0]))[0],
+            bank=inputs.survey.collect(lambda seen: (seen.regions[0][:0], None), torch.tensor([0]))[0],
             origin=torch.empty(0, dtype=torch.long),
             groups=Ragged.empty(groups.numel()),
             concepts=Ragged.concatenate(variants),
@@ -78,9 +78,9 @@ class Concepts(Pairing[ConceptsConfig]):
         ]
         return Ragged.where(torch.cat([own, others], dim=1), torch.cat([kept, others >= 0], dim=1))
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         """The regions are only there to show a reader where the concepts were found."""
         count, weight = self.config.concepts, self.config.frequency_weight
-        return show_likeliest(
+        return top_terms(
             seen, self._narrowed(grounding), SceneConfig(regions=count, concepts=count, frequency_weight=weight)
         )

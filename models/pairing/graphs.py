@@ -9,16 +9,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material
+from uncap.models.core.ragged import Ragged, even_sample
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.concepts import Concepts
+from uncap.models.pairing.conditioning import KINDS, NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.ragged import Ragged, even_sample
-from uncap.models.regions import gap, overlap
-from uncap.models.scenes import KINDS, NO_CONCEPT, Scenes
-from uncap.models.scoring import Sighting
 from uncap.models.text.parser import DIGITS, Graph, lemma
 from uncap.models.text.terms import Term
+from uncap.models.vision.regions import gap, overlap
 
 _IMAGES = 20_000
 
@@ -57,24 +57,24 @@ def image_tuples(concepts: Tensor, kinds: Tensor, boxes: Tensor) -> Tensor:
 
 
 class Graphs(Concepts):
-    def pair(self, material: Material) -> Pairs:
+    def pair(self, inputs: PairingInputs) -> Pairs:
         """Some images' graphs come along, paired with nothing, to learn how they differ from sentences'."""
-        grounding, mentions = material.grounding, self.visible(material)
-        graphs = material.graphs() or [Graph()] * len(mentions)
+        grounding, mentions = inputs.grounding, self.visible(inputs)
+        graphs = inputs.graphs() or [Graph()] * len(mentions)
         rows = [sentence_tuples(graph, mentions.row(number), grounding.terms) for number, graph in enumerate(graphs)]
         table = Ragged.of(one for row in rows for one in row)
         owned = Ragged.with_lengths(torch.arange(len(table)), torch.tensor(list(map(len, rows))))
-        pairs = self.with_noise(owned, material)
+        pairs = self.with_noise(owned, inputs)
 
-        def look(part: Iterable[Sighting]) -> Ragged:
-            shown = (self.show(seen, grounding).concepts for seen in part)
+        def look(part: Iterable[TermScores]) -> Ragged:
+            shown = (self.condition(seen, grounding).concepts for seen in part)
             return Ragged.concatenate([Ragged.where(tuples, tuples >= NO_CONCEPT) for tuples in shown])
 
-        seen = Ragged.concatenate(list(material.survey.map(look, even_sample(len(material.survey), _IMAGES))))
+        seen = Ragged.concatenate(list(inputs.survey.map(look, even_sample(len(inputs.survey), _IMAGES))))
         return replace(pairs, concepts=pairs.concepts.through(table), unpaired=seen)
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        scenes = super().show(seen, grounding)
-        kinds = torch.tensor([KINDS.index(term.kind) for term in grounding.terms])[scenes.concepts]
-        boxes = seen.regions.gather(seen.slots.gather(1, scenes.concepts.clamp(min=0))).boxes.float()
-        return replace(scenes, concepts=image_tuples(scenes.concepts, kinds, boxes).flatten(1))
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        conditioning = super().condition(seen, grounding)
+        kinds = torch.tensor([KINDS.index(term.kind) for term in grounding.terms])[conditioning.concepts]
+        boxes = seen.regions.gather(seen.slots.gather(1, conditioning.concepts.clamp(min=0))).boxes.float()
+        return replace(conditioning, concepts=image_tuples(conditioning.concepts, kinds, boxes).flatten(1))

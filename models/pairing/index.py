@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.best import Best
-from uncap.models.ragged import Ragged
-from uncap.models.retrieval import TermIndex
-from uncap.models.scoring import Sighting
+from uncap.models.core.ragged import Ragged
+from uncap.models.core.topk import TopK
+from uncap.models.matching.datastore import TermIndex
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
 
 _LIST_SIZE, _MOST_LISTS = 16, 2048
 _DIRECTIONS, _ROUNDS = 128, 6
@@ -26,11 +26,11 @@ _BLOCK = 4096
 _HUB_SENTENCES, _HUB_FITS = 20_000, 1 << 28
 
 
-def _lists(sentences: TermIndex, evidence: Tensor, count: int) -> Tensor:
+def _lists(sentences: TermIndex, term_scores: Tensor, count: int) -> Tensor:
     """Each sentence's list: k-means by angle, on its fits along the main directions in which images differ."""
     generator = torch.Generator().manual_seed(0)
-    mixed = evidence.T @ torch.randn(len(evidence), _DIRECTIONS, generator=generator)
-    directions = torch.linalg.qr(evidence @ mixed).Q.T @ evidence
+    mixed = term_scores.T @ torch.randn(len(term_scores), _DIRECTIONS, generator=generator)
+    directions = torch.linalg.qr(term_scores @ mixed).Q.T @ term_scores
     sample = torch.randperm(len(sentences), generator=generator)[: 32 * count]
     points = functional.normalize(sentences.take(sample).fit(directions), dim=1)
     centres = points[:count]
@@ -58,38 +58,38 @@ class SentenceIndex:
 
     @classmethod
     def of(
-        cls, mentions: Ragged, grounding: Grounding, evidence: Tensor, images: int, searched: int, hubs: int
+        cls, mentions: Ragged, grounding: Grounding, term_scores: Tensor, images: int, searched: int, hubs: int
     ) -> SentenceIndex:
-        """`evidence` is that of a sample of the images. With no more than `searched` images, the search is exact."""
+        """`term_scores` is that of a sample of the images. With no more than `searched` images, the search is exact."""
         sentences = TermIndex(mentions, grounding.usable)
         if images <= searched:
             owners = torch.arange(len(sentences)) // _BLOCK
         else:
             count = min(_MOST_LISTS, math.ceil(len(sentences) / _LIST_SIZE))
-            owners = _lists(sentences, evidence, count).unique(return_inverse=True)[1]
+            owners = _lists(sentences, term_scores, count).unique(return_inverse=True)[1]
         lists = Ragged.with_lengths(owners.argsort(stable=True), torch.bincount(owners))
         step = math.ceil(len(sentences) / max(_HUB_SENTENCES, _HUB_FITS // images))
         judges = sentences.take(torch.arange(0, len(sentences), step))
         hubs = min(math.ceil(hubs / step), 1 + len(judges) // 20)
         return cls(grounding, sentences, lists, sentences.means(owners), min(1, searched / images), judges, hubs)
 
-    def search(self, count: int, part: Iterable[Sighting]) -> Best:
+    def search(self, count: int, part: Iterable[TermScores]) -> TopK:
         """Each sentence's best images among these."""
         found = []
         for seen in part:
-            evidence, hubness = self.grounding.evidence(seen.logits), torch.zeros(len(seen))
+            term_scores, hubness = self.grounding.term_scores(seen.logits), torch.zeros(len(seen))
             if self.hubs:
-                hubness = self.judges.fit(evidence).T.topk(self.hubs, dim=1).values.mean(dim=1)
-            found.append((evidence, hubness.masked_fill(~seen.regions.present.any(dim=1), torch.inf), seen.places))
-        evidence, hubness, places = map(torch.cat, zip(*found, strict=True))
-        table, taken = evidence.T.contiguous(), min(len(places), max(count, math.ceil(self.share * len(places))))
+                hubness = self.judges.fit(term_scores).T.topk(self.hubs, dim=1).values.mean(dim=1)
+            found.append((term_scores, hubness.masked_fill(~seen.regions.mask.any(dim=1), torch.inf), seen.places))
+        term_scores, hubness, places = map(torch.cat, zip(*found, strict=True))
+        table, taken = term_scores.T.contiguous(), min(len(places), max(count, math.ceil(self.share * len(places))))
         offered = (self.means @ table - hubness).topk(taken, dim=1).indices.sort(dim=1).values
         shape = (len(self.sentences), min(count, taken))
-        best = Best(torch.empty(shape), torch.empty(shape, dtype=torch.long))
+        best = TopK(torch.empty(shape), torch.empty(shape, dtype=torch.long))
         for members, images in zip(self.lists.values.split(self.lists.lengths().tolist()), offered, strict=True):
             for block in members.split(_BLOCK):
                 fits = self.sentences.take(block).fit_some(table, images).sub_(hubness[images])
-                ours = Best.of(fits, places[images], count)
+                ours = TopK.of(fits, places[images], count)
                 best.scores[block], best.items[block] = ours.scores, ours.items
         best.scores[~self.sentences.scorable] = -torch.inf
         return best

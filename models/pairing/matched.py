@@ -5,11 +5,11 @@ from functools import partial
 import torch
 from pydantic import Field
 
-from uncap.models.pairing.base import Material
-from uncap.models.pairing.best import Best
+from uncap.models.core.ragged import Ragged
+from uncap.models.core.topk import TopK
+from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.index import SentenceIndex
-from uncap.models.pairing.whole_images import Likeliest, SceneConfig
-from uncap.models.ragged import Ragged
+from uncap.models.pairing.whole_images import SceneConfig, TopKTerms
 from uncap.models.text.terms import TermKinds
 
 
@@ -22,24 +22,24 @@ class MatchedConfig(SceneConfig):
     """The most images that one sentence is compared with. Among more, an index chooses them."""
 
 
-class Matched(Likeliest[MatchedConfig]):
+class Matched(TopKTerms[MatchedConfig]):
     pairs_file = "optional"
 
     @property
     def term_kinds(self) -> TermKinds:
         return "phrases"
 
-    def search(self, material: Material) -> Best:
-        config, images = self.config, len(material.survey)
+    def search(self, inputs: PairingInputs) -> TopK:
+        config, images = self.config, len(inputs.survey)
         index = SentenceIndex.of(
-            material.mentions, material.grounding, material.evidence, images, config.searched, config.hub_sentences
+            inputs.mentions, inputs.grounding, inputs.term_scores, images, config.searched, config.hub_sentences
         )
         count = min(config.candidates, 1 + images // 10)  # Among few images, the third best is no match.
-        return Best.merged(material.survey.map(partial(index.search, count)), count)
+        return TopK.merged(inputs.survey.map(partial(index.search, count)), count)
 
-    def choose(self, material: Material) -> Ragged:
-        best, paired = self.search(material), material.partners >= 0
+    def choose(self, inputs: PairingInputs) -> Ragged:
+        best, paired = self.search(inputs), inputs.partners >= 0
         wanted = best.taken
-        best.items[paired, 0] = material.partners[paired]
+        best.items[paired, 0] = inputs.partners[paired]
         wanted[paired] = torch.arange(wanted.shape[1]) == 0
         return Ragged.where(best.items, wanted)

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material
-from uncap.models.pairing.best import Best
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Bank, Regions, gap, overlap
-from uncap.models.scoring import Sighting
+from uncap.models.core.ragged import Ragged
+from uncap.models.core.topk import TopK
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import PairingInputs
+from uncap.models.vision.regions import Bank, Regions, gap, overlap
 
 _NEAR = 0.1
 _SAME_BOX = 0.5
@@ -39,7 +39,7 @@ def _contrast(logits: Tensor, families: Tensor) -> Tensor:
     return logits - _CONTRAST * sums[:, families] / torch.bincount(families)[families]
 
 
-def _linked(seen: Sighting, wants: Tensor, relationships: Mapping[int, Tensor] | None) -> Tensor:
+def _linked(seen: TermScores, wants: Tensor, relationships: Mapping[int, Tensor] | None) -> Tensor:
     """(images, wants): whether the subject and the object are related.
 
     Without a scene-graph detector's word for it, they are if they touch, or nearly.
@@ -52,13 +52,13 @@ def _linked(seen: Sighting, wants: Tensor, relationships: Mapping[int, Tensor] |
     return torch.stack([image.all(dim=2).any(dim=1) for image in same])
 
 
-def mine(wants: Tensor, material: Material, each: int, most_regions: int) -> Ragged:
+def mine(wants: Tensor, inputs: PairingInputs, each: int, most_regions: int) -> Ragged:
     """Want -> finds: an even sample of the images that hold it, or those that show an attribute most clearly."""
-    grounding, relationships, families = material.grounding, material.relationships, _families(material.grounding)
+    grounding, relationships, families = inputs.grounding, inputs.relationships, _families(inputs.grounding)
     first, single = wants[:, 0], wants[:, 0] == wants[:, 1]
     qualified = families[first] != first
 
-    def draw(seen: Sighting) -> Best:
+    def draw(seen: TermScores) -> TopK:
         slots = seen.slots[:, wants]
         linked = _linked(seen, wants, relationships) & (slots[..., 0] != slots[..., 1])
         holds = grounding.held(seen)[:, wants].all(dim=2) & (single | linked)
@@ -66,29 +66,29 @@ def mine(wants: Tensor, material: Material, each: int, most_regions: int) -> Rag
         tickets = torch.rand(holds.shape, generator=torch.Generator().manual_seed(int(seen.places[0])))
         tickets = torch.where(qualified, _contrast(seen.logits, families)[:, first], tickets)
         finds = (seen.places[:, None] * _SLOTS + slots[..., 0]) * _SLOTS + slots[..., 1]
-        return Best.of(tickets.masked_fill(~holds, -torch.inf).T, finds.T, each)
+        return TopK.of(tickets.masked_fill(~holds, -torch.inf).T, finds.T, each)
 
-    def search(part: Iterable[Sighting]) -> Best:
-        return Best.merged(map(draw, part), each)
+    def search(part: Iterable[TermScores]) -> TopK:
+        return TopK.merged(map(draw, part), each)
 
-    best = Best.merged(material.survey.map(search), each)
-    room = torch.where(qualified, (grounding.found[first] * len(material.survey)).round(), each)
+    best = TopK.merged(inputs.survey.map(search), each)
+    room = torch.where(qualified, (grounding.found[first] * len(inputs.survey)).round(), each)
     taken = best.taken & (torch.arange(best.items.shape[1]) < room[:, None])
     # Under the cap, every want loses its last finds first.
     used = (taken * (2 - single.long())[:, None]).sum(dim=0).cumsum(dim=0)
     return Ragged.where(best.items, taken & (used <= max(most_regions, int(used[0]))))
 
 
-def collect(finds: Tensor, material: Material) -> tuple[Bank, Tensor, Ragged]:
+def collect(finds: Tensor, inputs: PairingInputs) -> tuple[Bank, Tensor, Ragged]:
     """The bank of the finds' regions, the image of each, and find -> its one or two regions."""
     both = torch.stack([finds // _SLOTS, finds // _SLOTS**2 * _SLOTS + finds % _SLOTS], dim=1)
     regions, members = both.unique(return_inverse=True)
     images, slots = regions // _SLOTS, regions % _SLOTS
 
-    def pick(seen: Sighting) -> tuple[Regions, None]:
+    def pick(seen: TermScores) -> tuple[Regions, None]:
         here = torch.isin(images, seen.places)
         return seen.regions[torch.searchsorted(seen.places, images[here]), slots[here]], None
 
-    bank, _ = material.survey.collect(pick, images.unique())
+    bank, _ = inputs.survey.collect(pick, images.unique())
     distinct = torch.stack([members[:, 0] >= 0, members[:, 1] != members[:, 0]], dim=1)
     return bank, images, Ragged.where(members, distinct)

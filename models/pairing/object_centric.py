@@ -13,13 +13,13 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material, Pairing, PairingConfig
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.mining import collect, mine
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.ragged import Ragged
-from uncap.models.scenes import Scenes
-from uncap.models.scoring import Sighting
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds, known_as
 
@@ -49,13 +49,13 @@ class ObjectCentricConfig(ShownConfig):
     """The share of each sentence's objects that get a region; 0.5 is the paper's "half the objects"."""
 
 
-def show_objects(seen: Sighting, grounding: Grounding, config: ShownConfig) -> Scenes:
+def top_objects(seen: TermScores, grounding: Grounding, config: ShownConfig) -> Conditioning:
     """Training shows about three regions a sentence, so a captioner does best with as few of an image."""
     regions, logits, slots = seen.regions, seen.logits, seen.slots
     floor = grounding.thresholds if config.shown is None else grounding.scorer.levels.found_logit
     merit = grounding.standardise(logits) + config.frequency_weight * grounding.shares.log()
     merit = merit.masked_fill((logits < floor) | ~grounding.objects, -torch.inf)
-    return Scenes.of(regions.best(slots, merit, config.shown))
+    return Conditioning.of(regions.best(slots, merit, config.shown))
 
 
 def _apart(wants: Mapping[Want, Sequence[int]], chance: random.Random) -> dict[Want, Sequence[int]]:
@@ -76,20 +76,20 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
     def takes_relationships(self) -> bool:
         return self.config.relationships
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return show_objects(seen, grounding, self.config)
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        return top_objects(seen, grounding, self.config)
 
-    def pair(self, material: Material) -> Pairs:
-        terms = material.grounding.terms
+    def pair(self, inputs: PairingInputs) -> Pairs:
+        terms = inputs.grounding.terms
         numbers = {term.name: number for number, term in enumerate(terms)}
-        rows = [material.mentions.row(sentence) for sentence in range(len(material.mentions))]
+        rows = [inputs.mentions.row(sentence) for sentence in range(len(inputs.mentions))]
         objects = [[term for term in row if terms[term].kind == "object"] for row in rows]
-        graphs = material.graphs() if self.config.attributes or self.config.relationships else []
+        graphs = inputs.graphs() if self.config.attributes or self.config.relationships else []
         richer = [self._richer(graph, numbers) for graph in graphs] or [{}] * len(rows)
 
         related = Counter(want for row in richer for want in row if want[0] != want[1])
         wants = [(term, term) for term in range(len(terms))] + [w for w, _ in related.most_common(_MOST_RELATIONSHIPS)]
-        mined = mine(torch.tensor(wants), material, self.config.bank_size, self.config.max_regions)
+        mined = mine(torch.tensor(wants), inputs, self.config.bank_size, self.config.max_regions)
         pools = {want: pool for pool, want in enumerate(wants) if mined.row(pool)}
 
         needs, covered, generator, chance = [], 0, torch.Generator().manual_seed(0), random.Random(0)
@@ -103,7 +103,7 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
             needs.append([pools[want] for want in [*((t, t) for t in kept if t not in replaced), *extras]])
             covered += len(kept)
 
-        bank, origin, groups = collect(mined.values, material)
+        bank, origin, groups = collect(mined.values, inputs)
         return Pairs(
             bank=bank,
             origin=origin,

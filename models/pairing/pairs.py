@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Bank, Regions
-from uncap.models.scenes import NO_CONCEPT, Scenes
+from uncap.models.core.ragged import Ragged
+from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
+from uncap.models.vision.regions import Bank, Regions
 
 _LEVELS = ("groups", "concepts", "pools", "needs", "located", "unpaired")
 
@@ -62,12 +62,12 @@ class Pairs:
         picks = torch.randint(2**62, sizes.shape, generator=generator) % sizes
         return Ragged(self.pools.values[starts + picks], needs.offsets)
 
-    def scenes(self, drawn: Ragged) -> Scenes:
-        slots, present = drawn.through(self.groups).padded()
+    def conditioning(self, drawn: Ragged) -> Conditioning:
+        slots, mask = drawn.through(self.groups).padded()
         if not len(self.bank):
             regions = Regions.stack([self.bank[slots[0, :0]]] * len(drawn))
         else:
-            regions = self.bank[slots].keep(present)
+            regions = self.bank[slots].keep(mask)
         if len(self.located):
             regions = replace(regions, boxes=self.bank[drawn.through(self.located).padded()[0]].boxes)
-        return Scenes(regions, drawn.through(self.concepts).padded(NO_CONCEPT)[0])
+        return Conditioning(regions, drawn.through(self.concepts).padded(NO_CONCEPT)[0])

@@ -7,14 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from uncap.models.errors import InputError
-from uncap.models.grounding import Grounding
-from uncap.models.pairing.base import Material, Pairing, PairingConfig
+from uncap.models.core.errors import InputError
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
-from uncap.models.scenes import NO_CONCEPT, Scenes
-from uncap.models.scoring import Sighting
+from uncap.models.vision.regions import Regions
 
 C = TypeVar("C", bound=PairingConfig)
 
@@ -28,46 +28,53 @@ class SceneConfig(PairingConfig):
     """How much a term that the corpus often names is preferred among those."""
 
 
-def show_likeliest(seen: Sighting, grounding: Grounding, config: SceneConfig) -> Scenes:
+def top_terms(seen: TermScores, grounding: Grounding, config: SceneConfig) -> Conditioning:
     """The likeliest terms, and the regions in which the likeliest terms show best."""
     regions, logits, slots = seen.regions, seen.logits, seen.slots
     merit = grounding.merit(logits, config.frequency_weight)
     best = merit.topk(min(max(config.concepts, 1), merit.shape[1]), dim=1)
     concepts = best.indices.masked_fill((best.values == -torch.inf) | (config.concepts == 0), NO_CONCEPT)
-    return Scenes(regions.best(slots, merit, config.regions), concepts)
+    return Conditioning(regions.best(slots, merit, config.regions), concepts)
 
 
 class WholeImages(Pairing[C]):
     @abstractmethod
-    def choose(self, material: Material) -> Ragged:
+    def choose(self, inputs: PairingInputs) -> Ragged:
         """Sentence -> the places in the store of the images that may stand for it."""
 
     @property
     @abstractmethod
     def regions_an_image(self) -> int:
-        """The most that `show` gives."""
+        """The most that `condition` gives."""
 
     def _capped(self, chosen: Ragged) -> Ragged:
         """If the bank cannot hold all the images, it takes those that are chosen most often."""
         uses, most = torch.bincount(chosen.values), max(1, self.config.max_regions // self.regions_an_image)
         return chosen.keep(torch.isin(chosen.values, uses.argsort(descending=True, stable=True)[:most]))
 
-    def pair(self, material: Material) -> Pairs:
-        chosen, grounding = self._capped(self.choose(material)), material.grounding
+    def pair(self, inputs: PairingInputs) -> Pairs:
+        chosen, grounding = self._capped(self.choose(inputs)), inputs.grounding
         if not len(chosen.values):
             raise InputError("no sentence was given an image. Loosen the method's pairing settings.")
         images, groups = chosen.values.unique(return_inverse=True)
 
-        def pick(seen: Sighting) -> tuple[Regions, tuple[Tensor, Ragged, Tensor]]:
-            scenes, (rows, terms) = self.show(seen, grounding), (grounding.held(seen) & grounding.nouns).nonzero().T
-            concepts = Ragged.where(scenes.concepts, scenes.concepts != NO_CONCEPT)
+        def pick(seen: TermScores) -> tuple[Regions, tuple[Tensor, Ragged, Tensor]]:
+            conditioning, (rows, terms) = (
+                self.condition(seen, grounding),
+                (grounding.held(seen) & grounding.nouns).nonzero().T,
+            )
+            concepts = Ragged.where(conditioning.concepts, conditioning.concepts != NO_CONCEPT)
             held = seen.places[rows] * len(grounding.terms) + terms
-            return scenes.regions[scenes.regions.present], (scenes.regions.present.sum(dim=1), concepts, held)
+            return conditioning.regions[conditioning.regions.mask], (
+                conditioning.regions.mask.sum(dim=1),
+                concepts,
+                held,
+            )
 
-        bank, facts = material.survey.collect(pick, images)
+        bank, facts = inputs.survey.collect(pick, images)
         sizes, concepts, held = zip(*facts, strict=True)
         lengths, paired = torch.cat(sizes), chosen.lengths() > 0
-        named = material.mentions.keep(paired[material.mentions.owners()] & grounding.nouns[material.mentions.values])
+        named = inputs.mentions.keep(paired[inputs.mentions.owners()] & grounding.nouns[inputs.mentions.values])
         asked = chosen.values[chosen.offsets[named.owners()]] * len(grounding.terms) + named.values
         return Pairs(
             bank=bank,
@@ -83,12 +90,12 @@ class WholeImages(Pairing[C]):
 S = TypeVar("S", bound=SceneConfig)
 
 
-class Likeliest(WholeImages[S]):
+class TopKTerms(WholeImages[S]):
     """Shows the captioner an image's likeliest terms and their regions."""
 
     @property
     def regions_an_image(self) -> int:
         return self.config.regions
 
-    def show(self, seen: Sighting, grounding: Grounding) -> Scenes:
-        return show_likeliest(seen, grounding, self.config)
+    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        return top_terms(seen, grounding, self.config)

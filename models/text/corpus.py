@@ -12,8 +12,8 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from uncap.models.config import Config, digest
-from uncap.models.ragged import Ragged
+from uncap.models.core.config import Config, digest
+from uncap.models.core.ragged import Ragged
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.cleaning import clean
 from uncap.models.text.parser import Graph, parse

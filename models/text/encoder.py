@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uncap.models.detectors.owlvit import generic_terms
-from uncap.models.detectors.weights import fetch, quiet_loading
+from uncap.models.core.weights import fetch, quiet_loading
 from uncap.models.text.english import COLOURS, FUNCTION_WORDS, NUMBERS, is_known
+from uncap.models.text.generic import generic_terms
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 

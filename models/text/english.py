@@ -112,16 +112,16 @@ def _usual_kind(word: str, votes: Counter[str | None]) -> Kind | None:
     if word in COLOURS:
         return "attribute"
     as_noun = votes["NOUN"] + (0 if "ADJ" in possible or is_participle(word) else votes["modifier"])
-    evidence: dict[Kind, float] = {}
+    term_scores: dict[Kind, float] = {}
     if "NOUN" in possible:
-        evidence["object"] = 2 * as_noun + (0 if is_participle(word) else 0.3)
+        term_scores["object"] = 2 * as_noun + (0 if is_participle(word) else 0.3)
     elif set(possible) == {"VERB"}:  # The dictionary has gaps: it knows "log" and "bar" as verbs only.
-        evidence["object"] = votes["NOUN"] - 1
+        term_scores["object"] = votes["NOUN"] - 1
     if "ADJ" in possible:
-        evidence["attribute"] = votes["modifier"] + votes["VERB"] * ("VERB" not in possible) + 0.2
+        term_scores["attribute"] = votes["modifier"] + votes["VERB"] * ("VERB" not in possible) + 0.2
     if "VERB" in possible:
-        evidence["relation"] = votes["VERB"] + 0.1
-    return max(evidence, key=lambda kind: evidence[kind], default=None)
+        term_scores["relation"] = votes["VERB"] + 0.1
+    return max(term_scores, key=lambda kind: term_scores[kind], default=None)
 
 
 def _is_content(word: str) -> bool:

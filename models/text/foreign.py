@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import chain
 
-from uncap.models.detectors.owlvit import generic_terms
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.english import COLOURS, FUNCTION_WORDS, PREPOSITIONS, Kind, lone_kind, singular
+from uncap.models.text.generic import generic_terms
 from uncap.models.text.terms import SENSES, Term, TermKinds
 from uncap.models.text.words import is_unspaced, join
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from uncap.models.config import Config
+from uncap.models.core.config import Config
 from uncap.models.text.words import join, split_as_written
 
 _COMMAS = (",", "，", "、")

@@ -5,8 +5,8 @@ from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import Literal
 
-from uncap.models.config import Config
-from uncap.models.ragged import Ragged
+from uncap.models.core.config import Config
+from uncap.models.core.ragged import Ragged
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.english import COLOURS, NUMBERS, PREPOSITIONS, Kind, singular, word_kinds
 from uncap.models.text.words import join, split

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from uncap.models.detectors.weights import fetch, quiet_loading
+from uncap.models.core.weights import fetch, quiet_loading
 
 _FILES = ("config.json", "model.safetensors", "tokenizer.json")
 _LANGUAGES = {"fr": "French", "de": "German", "ro": "Romanian"}

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Caption
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import result_id
 from uncap.pipelines.formats.sources import ImageFile
 

@@ -12,7 +12,7 @@ import pyarrow
 from pyarrow import parquet
 
 from uncap.cluster.storage import Location
-from uncap.models.images import ImageTooLarge
+from uncap.models.vision.images import ImageTooLarge
 from uncap.pipelines.formats.limits import Limits
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.text.cleaning import plain
 from uncap.models.text.english import is_known
 from uncap.models.text.foreign import Dictionary

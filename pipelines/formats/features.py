@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import parse_json, read_text, require_file

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 
 _COCO = re.compile(r"(?:COCO_\w+?_(\d{1,18})|(000000\d{6}))(?:\.\w+)?", re.ASCII)
 _EXTENSION = re.compile(r"\.(?:jpe?g|png|gif|webp|bmp|tiff?|avif|hei[cf])$", re.IGNORECASE)

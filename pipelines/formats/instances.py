@@ -3,7 +3,7 @@
 from typing import Any
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import id_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import parse_json, read_text

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.text.english import singular
 from uncap.pipelines.formats.columns import ID_NAMES, normal_name
 from uncap.pipelines.formats.ids import id_of

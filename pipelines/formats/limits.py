@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field
 
-from uncap.models.config import Config, configure
-from uncap.models.images import MAX_MEGAPIXELS
+from uncap.models.core.config import Config, configure
+from uncap.models.vision.images import MAX_MEGAPIXELS
 
 
 class Limits(Config):

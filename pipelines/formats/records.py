@@ -11,7 +11,7 @@ import pyarrow
 from pyarrow import parquet
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.columns import (
     ID_NAMES,
     TEXT_NAMES,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import canonical, id_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import parse_json, read_text

@@ -14,8 +14,8 @@ from pathlib import Path
 from pyarrow import fs
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
-from uncap.models.images import UnreadableImage
+from uncap.models.core.errors import InputError
+from uncap.models.vision.images import UnreadableImage
 from uncap.pipelines.formats import containers
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import read_text

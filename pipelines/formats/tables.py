@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, is_reference, normal_name
 
 Columns = dict[str, list[Any]]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from uncap.cluster.storage import Location
-from uncap.models.decoding import DecodingConfig
-from uncap.models.errors import InputError
-from uncap.models.scenes import KINDS
+from uncap.models.core.errors import InputError
+from uncap.models.decoding.search import DecodingConfig
+from uncap.models.pairing.conditioning import KINDS
 from uncap.models.text.cleaning import plain
 from uncap.models.text.terms import Term
 from uncap.models.text.words import join, split

@@ -10,7 +10,7 @@ import charset_normalizer
 import numpy as np
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.limits import Limits
 
 PARQUET_MAGIC = b"PAR1"

@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 from PIL import Image, ImageOps
 
 from uncap.cluster.storage import Location
-from uncap.models.images import decode
+from uncap.models.vision.images import decode
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, list_images, read_images
-from uncap.pipelines.store import Store
+from uncap.pipelines.stored.store import Store
 
 
 def _embedded(image: Image.Image) -> str:

@@ -7,12 +7,12 @@ import torch
 
 from uncap.models.bundle import Bundle
 from uncap.models.card import describe
-from uncap.models.examples import Examples, generator_of
+from uncap.models.training.examples import Examples, generator_of
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.ground import Grounded
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.gallery import cards
 from uncap.pipelines.pages.pictures import Pictures
+from uncap.pipelines.steps.ground import Grounded
 
 _TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
 _SHEET_IMAGES = 2000

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from uncap.arguments import Place, Settings, at, check_options, maybe, training_settings
 
 if TYPE_CHECKING:
-    from uncap.pipelines.bundles import Model
+    from uncap.pipelines.steps.model import Model
 
 
 def extract(
@@ -32,13 +32,13 @@ def extract(
     address: str | None = None,
 ) -> str:
     """Detects the objects in the images that the store `out` lacks, or imports them. Returns the store's path."""
-    from uncap.models.detectors import identify
-    from uncap.models.errors import InputError
+    from uncap.models.core.errors import InputError
+    from uncap.models.vision.detectors import identify
     from uncap.pipelines import extract as stage
     from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.importing import import_features
-    from uncap.pipelines.settings import gather
+    from uncap.pipelines.steps.settings import gather
 
     check_options(precision, sample=sample)
     chosen = gather("extract", ("detector", "limits", "cluster"), maybe(config), settings, {"detector.name": detector})
@@ -94,9 +94,9 @@ def train(
 
     from uncap.cluster.claims import claimed
     from uncap.pipelines import train as stage
-    from uncap.pipelines.corpora import read_corpus
-    from uncap.pipelines.runs import Run
-    from uncap.pipelines.store import Store
+    from uncap.pipelines.steps.corpora import read_corpus
+    from uncap.pipelines.stored.runs import Run
+    from uncap.pipelines.stored.store import Store
 
     regions, run = Store.open(at(store)), Run(at(out))
     text = read_corpus(files, chosen.recipe, chosen.limits)
@@ -142,14 +142,14 @@ def fit(
 
     from uncap.cluster.claims import claimed
     from uncap.cluster.preflight import check_nodes
-    from uncap.models.detectors import identify
-    from uncap.models.errors import InputError
+    from uncap.models.core.errors import InputError
+    from uncap.models.vision.detectors import identify
     from uncap.pipelines import extract as extraction
     from uncap.pipelines import train as training
-    from uncap.pipelines.corpora import read_corpus
     from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
-    from uncap.pipelines.runs import Run
+    from uncap.pipelines.steps.corpora import read_corpus
+    from uncap.pipelines.stored.runs import Run
 
     check_options(precision, sample=sample)
     run, recipe, limits = Run(at(out)), chosen.recipe, chosen.limits
@@ -202,7 +202,7 @@ def sweep(
     chosen, files = training_settings("tune", ("sweep",), locals())
 
     from uncap.cluster.claims import claimed
-    from uncap.pipelines.store import Store
+    from uncap.pipelines.stored.store import Store
     from uncap.tune.sweep import Sweep
 
     check_options(trials=trials)
@@ -228,7 +228,7 @@ def caption(
     """Captions a source of images, a list of image files, or a store. Returns COCO results."""
     from uncap.pipelines import caption as stage
     from uncap.pipelines.formats.captions import results
-    from uncap.pipelines.outputs import Outputs
+    from uncap.pipelines.outputs.captions import Outputs
 
     check_options(precision)
     captioning = stage.Captioning.of(at(model), settings, precision, maybe(block))
@@ -259,7 +259,7 @@ def evaluate(
     settings: Settings | None = None,
 ) -> dict[str, float]:
     """Scores captions as pycocoevalcap does, under its names and as fractions."""
-    from uncap.models.errors import InputError
+    from uncap.models.core.errors import InputError
     from uncap.pipelines import evaluate as stage
     from uncap.pipelines.formats.limits import limits_from
     from uncap.pipelines.formats.sources import Listing, list_images
@@ -308,7 +308,8 @@ def deploy(
 
 def load(path: Place, *, precision: str = "auto", weights: Place | None = None) -> Model:
     """Opens a model bundle for `.caption(images)`, without Ray. `weights` is a local copy of its detector's."""
-    from uncap.pipelines.bundles import Model, detector_of, read_bundle
+    from uncap.pipelines.steps.model import Model
+    from uncap.pipelines.stored.bundles import detector_of, read_bundle
 
     bundle = read_bundle(at(path))
     return Model(bundle, detector_of(bundle, None if weights is None else os.fspath(weights)), precision)

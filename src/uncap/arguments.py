@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uncap.cluster.storage import Location
-    from uncap.pipelines import settings
-    from uncap.pipelines.corpora import TextFiles
+    from uncap.pipelines.steps import settings
+    from uncap.pipelines.steps.corpora import TextFiles
 
 Place = str | os.PathLike[str]
 Settings = Mapping[str, Any]
@@ -30,8 +30,8 @@ def maybe(place: Place | None) -> Location | None:
 
 
 def check_options(precision: str = "auto", **counts: int | None) -> None:
-    from uncap.models.devices import check_precision
-    from uncap.models.errors import InputError
+    from uncap.models.core.devices import check_precision
+    from uncap.models.core.errors import InputError
 
     check_precision(precision)
     for name, value in counts.items():
@@ -43,9 +43,9 @@ def training_settings(
     command: str, sections: tuple[str, ...], given: Mapping[str, Any]
 ) -> tuple[settings.Settings, TextFiles]:
     """Reads the arguments that all training commands share. `sections` are the command's own further settings."""
-    from uncap.pipelines.corpora import TextFiles
     from uncap.pipelines.formats.terms import with_block_list
-    from uncap.pipelines.settings import TRAINING_SECTIONS, gather
+    from uncap.pipelines.steps.corpora import TextFiles
+    from uncap.pipelines.steps.settings import TRAINING_SECTIONS, gather
 
     check_options(workers=given["workers"])
     options = {"method": given["method"], "seed": given["seed"], "corpus.language": given["language"]}

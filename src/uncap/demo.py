@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import uncap
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 
 _TRAINED_ON = (
     *("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"),

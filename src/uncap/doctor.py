@@ -47,8 +47,8 @@ def _package(name: str) -> Finding:
 def _devices() -> Iterator[Finding]:
     import torch
 
-    from uncap.models.detectors import int8
-    from uncap.models.devices import best_device, inference_dtype
+    from uncap.models.core.devices import best_device, inference_dtype
+    from uncap.models.vision import int8
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     yield Finding("ok", "CPU", f"{cores} cores, {torch.backends.cpu.get_cpu_capability()}")
@@ -78,8 +78,8 @@ def _java() -> Finding:
 def _model_cache() -> Iterator[Finding]:
     from huggingface_hub import constants
 
-    from uncap.models.detectors import DETECTORS
-    from uncap.models.detectors.weights import cached
+    from uncap.models.core.weights import cached
+    from uncap.models.vision.detectors import DETECTORS
 
     cache = Path(constants.HF_HUB_CACHE)
     nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())

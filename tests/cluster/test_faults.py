@@ -17,7 +17,7 @@ from sites import TOKEN, assert_whole, listens, shards_of, shell, step_of
 from uncap.cluster import claims, outages
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
-from uncap.pipelines.bundles import read_bundle
+from uncap.pipelines.stored.bundles import read_bundle
 from world import LONG, SMALL, words
 
 pytestmark = pytest.mark.cluster
@@ -52,9 +52,9 @@ def test_extraction_outlives_a_killed_actor_and_an_outage(s3, photos, tiny, tmp_
 
 
 def test_storage_that_stays_away_is_an_error_of_its_own(s3, photos, tiny, monkeypatch, uncap_says):
-    from uncap.pipelines.detection import ShardExtractor
     from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.formats.sources import list_images
+    from uncap.pipelines.steps.detection import ShardExtractor
 
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
     images = list_images(photos.remote, Limits()).images[:2]

@@ -15,7 +15,7 @@ import uncap
 from processes import Running, wait_for
 from sites import TOKEN, Node, assert_whole, shards_of, step_of
 from uncap.cluster.storage import Location
-from uncap.pipelines.bundles import read_bundle
+from uncap.pipelines.stored.bundles import read_bundle
 from world import LONG, SMALL, encoded, picture, words
 
 pytestmark = pytest.mark.cluster

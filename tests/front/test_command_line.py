@@ -89,7 +89,7 @@ def test_help_and_import_load_nothing_heavy_even_beside_a_users_models_py(tmp_pa
     code = (
         "import sys, uncap.cli; uncap.cli.run(['fit', '--help']);"
         "assert not {'torch', 'ray', 'pyarrow', 'numpy'} & sys.modules.keys();"
-        "import uncap.pipelines.bundles; assert 'ray' not in sys.modules"
+        "import uncap.pipelines.stored.bundles; assert 'ray' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "--sentences" in done.stdout, done.stderr

@@ -4,29 +4,29 @@ import pytest
 import torch
 
 from uncap.models.bundle import Bundle
-from uncap.models.correction import Correction
-from uncap.models.regions import Regions
+from uncap.models.matching.correction import Correction
+from uncap.models.vision.regions import Regions
 from world import SCENES
 
 
 def evidence_of(bundle, images):
-    return bundle.grounding.evidence(bundle.grounding.sight(Regions.stack(images).to(torch.float32)).logits)
+    return bundle.grounding.term_scores(bundle.grounding.sight(Regions.stack(images).to(torch.float32)).logits)
 
 
 @pytest.mark.parametrize("images", [1, 5, 40])
 def test_it_is_the_ridge_regression_of_the_normal_equations(images):
     generator = torch.Generator().manual_seed(0)
-    evidence, named, new = (torch.randn(count, 9, generator=generator) for count in (images, images, 3))
+    term_scores, named, new = (torch.randn(count, 9, generator=generator) for count in (images, images, 3))
     shares = torch.rand(9, generator=generator)
     targets = (named - named.mean(dim=0)) / (shares + 0.002).sqrt()
-    weights = torch.linalg.solve(evidence.T @ evidence + 9 * torch.eye(9), evidence.T @ targets)
+    weights = torch.linalg.solve(term_scores.T @ term_scores + 9 * torch.eye(9), term_scores.T @ targets)
     expected = new + 4 * images / (images + 400) * new @ weights
-    torch.testing.assert_close(Correction.fit(evidence, named, shares)(new), expected)
+    torch.testing.assert_close(Correction.fit(term_scores, named, shares)(new), expected)
 
 
 def test_without_pairs_the_evidence_stays_as_it_is(trained, world):
-    evidence = evidence_of(bundle := trained("matched"), world.images)
-    assert torch.equal(bundle.consensus.correction(evidence), evidence)
+    term_scores = evidence_of(bundle := trained("matched"), world.images)
+    assert torch.equal(bundle.datastore.correction(term_scores), term_scores)
 
 
 def test_pairs_teach_which_word_people_use_for_what_is_seen(world, tmp_path):
@@ -35,6 +35,6 @@ def test_pairs_teach_which_word_people_use_for_what_is_seen(world, tmp_path):
     (pairs := tmp_path / "pairs.txt").write_text("".join(lines))
     files = world.train("matched", {"training.epochs": 1}, sentences=world.sentences, pairs=pairs).files()
     bundle = Bundle.read(files.__getitem__, "model")
-    evidence, names = evidence_of(bundle, world.images), [term.name for term in bundle.grounding.terms]
-    gains = (bundle.consensus.correction(evidence) - evidence)[:, [names.index(animal) for animal in other]]
+    term_scores, names = evidence_of(bundle, world.images), [term.name for term in bundle.grounding.terms]
+    gains = (bundle.datastore.correction(term_scores) - term_scores)[:, [names.index(animal) for animal in other]]
     assert [list(other)[best] for best in gains.argmax(dim=1)] == [other[scene[1]] for scene in world.unseen]

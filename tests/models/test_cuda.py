@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from uncap.models.captioners.base import BATCH
-from uncap.models.detectors import load_detector
+from uncap.models.vision.detectors import load_detector
 from world import encoded, picture
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

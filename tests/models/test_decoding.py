@@ -5,21 +5,21 @@ import pytest
 import torch
 
 from uncap.models.captioners.transformer import Transformer, TransformerConfig, _FixedDecoding
-from uncap.models.decoding import DecodingConfig, Rules, _best, beam_search
-from uncap.models.regions import Regions
-from uncap.models.scenes import Inventory, Scenes
+from uncap.models.decoding.search import DecodingConfig, Rules, _best, beam_search
+from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
+from uncap.models.vision.regions import Regions
 from world import regions_of
 
-SCENES = Scenes.of(
+SCENES = Conditioning.of(
     Regions.stack([regions_of(("black", a, "hat", "beach"), 0) for a in ("dog", "cat")]).to(torch.float32)
 )
 
 
 def captioner(words, seed):
     torch.manual_seed(seed)
-    inventory = Inventory(SCENES.regions.features.shape[2], 4 + words, torch.zeros(1, 1).long(), torch.zeros(1).long())
-    network = Transformer(TransformerConfig(width=16, decoder_layers=2), inventory).eval()
+    spec = CaptionerSpec(SCENES.regions.features.shape[2], 4 + words, torch.zeros(1, 1).long(), torch.zeros(1).long())
+    network = Transformer(TransformerConfig(width=16, decoder_layers=2), spec).eval()
     network.embedding.weight.data *= 4
     return network
 
@@ -79,9 +79,9 @@ def test_the_fixed_shapes_of_a_cuda_graph_change_no_caption_when_used_again(seed
 
 def test_a_favoured_word_is_written_for_its_own_image_alone():
     network, config = captioner(6, 0), DecodingConfig(min_words=1, max_words=3)
-    rules, favour = Rules(torch.zeros(10, dtype=torch.bool)), torch.zeros(2, 10)
+    rules, logit_bias = Rules(torch.zeros(10, dtype=torch.bool)), torch.zeros(2, 10)
     plain = beam_search(network, SCENES, config, rules)
     word = next(token for token in range(4, 10) if token not in plain[1][0].tokens)
-    favour[1, word] = 30
-    first, second = beam_search(network, SCENES, config, rules, favour)
+    logit_bias[1, word] = 30
+    first, second = beam_search(network, SCENES, config, rules, logit_bias)
     assert first == plain[0] and word in second[0].tokens

@@ -5,12 +5,12 @@ import torch
 
 from uncap.models.captioners.explorer import Aggregator, Explorer, ExplorerConfig, RelationshipEmbedding
 from uncap.models.captioners.lstm import AttentionLstm, LstmConfig
-from uncap.models.examples import Batch
-from uncap.models.ragged import Ragged
-from uncap.models.regions import Regions
-from uncap.models.scenes import NO_CONCEPT, Inventory, Scenes
-from uncap.models.self_critical import SelfCritic
+from uncap.models.core.ragged import Ragged
+from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
+from uncap.models.training.examples import Batch
+from uncap.models.training.self_critical import SelfCritic
+from uncap.models.vision.regions import Regions
 
 SIZES = {"width": 8, "heads": 2, "feed_forward": 6, "views": 3, "attention_width": 5, "residual": False}
 OBJECT, ATTRIBUTE, RELATION = range(3)
@@ -68,18 +68,18 @@ def test_equations_4_to_6():
 
 
 def network(**changes):
-    inventory = Inventory(1, 12, torch.arange(4, 10)[:, None], KINDS)
-    return AttentionLstm(LstmConfig(**SIZES | changes), inventory).eval()
+    spec = CaptionerSpec(1, 12, torch.arange(4, 10)[:, None], KINDS)
+    return AttentionLstm(LstmConfig(**SIZES | changes), spec).eval()
 
 
-def scenes(*rows):
+def conditioning(*rows):
     regions = Regions.of(torch.zeros(len(rows), 1, 1), torch.zeros(len(rows), 1, 4), *torch.zeros(2, len(rows), 1))
-    return Scenes(regions, Ragged.of(rows).padded(NO_CONCEPT)[0])
+    return Conditioning(regions, Ragged.of(rows).padded(NO_CONCEPT)[0])
 
 
 def logits(captioner, *rows):
     tokens = torch.tensor([[START, 5, 7]] * len(rows))
-    return captioner(scenes(*rows), tokens, tokens > 0).view(len(rows), 3, -1)
+    return captioner(conditioning(*rows), tokens, tokens > 0).view(len(rows), 3, -1)
 
 
 def test_equations_9_to_11_with_the_words_own_embedding_for_concepts():
@@ -115,7 +115,7 @@ def test_missing_kinds_breed_no_nan_and_padding_does_not_fill_them(concepts):
 def test_equation_14(samples):
     captioner = network()
     critic = SelfCritic(captioner, Ragged.of([[4, 5, 6], [7, 8], [9, 4, 4, 10]]))
-    given = scenes([0, 1], [2, 3], [4])
+    given = conditioning([0, 1], [2, 3], [4])
     batch = Batch(given, torch.empty(0), torch.tensor([[4, 5, 6, END], [7, 8, END, 0], [9, 4, 10, END]]), 11)
     torch.manual_seed(1)
     captions, rewards = critic.rewards(batch, samples)

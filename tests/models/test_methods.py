@@ -9,13 +9,13 @@ import torch
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.card import model_card
-from uncap.models.devices import has_bf16
-from uncap.models.errors import InputError
+from uncap.models.core.devices import has_bf16
+from uncap.models.core.errors import InputError
 from uncap.models.methods import METHODS, make_recipe
-from uncap.models.regions import Regions
 from uncap.models.text.words import split
-from uncap.pipelines.bundles import read_bundle, write_bundle
-from uncap.pipelines.store import write_shard
+from uncap.models.vision.regions import Regions
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.store import write_shard
 from world import SCENES, make_store
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -49,11 +49,11 @@ def test_a_moved_bundle_gives_the_same_captions(method, trained, world, tmp_path
 def test_cached_decoding_gives_the_logits_of_a_whole_pass(method, trained, world):
     bundle = trained(method)
     seen = bundle.grounding.sight(Regions.stack(world.images[:3]).to(torch.float32))
-    scenes = bundle.recipe.build_pairing().show(seen, bundle.grounding)
+    conditioning = bundle.recipe.build_pairing().condition(seen, bundle.grounding)
     tokens = torch.randint(4, len(bundle.vocabulary), (3, 5), generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        whole = bundle.captioner(scenes, tokens, tokens > 0).view(3, 5, -1)
-        decoding = bundle.captioner.begin(scenes, 1, 5)
+        whole = bundle.captioner(conditioning, tokens, tokens > 0).view(3, 5, -1)
+        decoding = bundle.captioner.begin(conditioning, 1, 5)
         steps = torch.cat([decoding.step(tokens[:, at : at + 1]) for at in range(5)], dim=1)
     torch.testing.assert_close(steps, whole, atol=1e-4, rtol=1e-4)
 
@@ -96,7 +96,7 @@ def test_shuffling_the_ids_of_flickr8k_changes_no_weight(world, shared, tmp_path
 def test_blocked_words_leave_the_corpus(world):
     bundle = world.train("matched", {"decoding.blocked": ["Dogs"], "training.epochs": 1})
     assert "dog" not in bundle.vocabulary.words
-    assert "cat" in bundle.vocabulary.words and 3 not in bundle.consensus.tokens.values  # No unknown word stands in.
+    assert "cat" in bundle.vocabulary.words and 3 not in bundle.datastore.tokens.values  # No unknown word stands in.
 
 
 def test_blocked_words_and_phrases_are_barred_in_decoding(trained, world):
@@ -110,9 +110,9 @@ def test_blocked_words_and_phrases_are_barred_in_decoding(trained, world):
 
 def test_a_bundle_says_whether_it_holds_sentences_and_can_do_without(trained, world):
     assert "word for word" in model_card(trained("matched"))
-    assert len(world.train("matched", {"reranking.sentences": 7, "training.epochs": 1}).consensus) == 7
+    assert len(world.train("matched", {"reranking.sentences": 7, "training.epochs": 1}).datastore) == 7
     bare = world.train("matched", {"reranking.sentences": 0})
-    assert len(bare.consensus) == 0 and "word for word" not in model_card(bare)
+    assert len(bare.datastore) == 0 and "word for word" not in model_card(bare)
     assert world.named(bare, 1) >= 0.8
 
 
@@ -149,11 +149,11 @@ def test_in_bf16_the_gradient_is_nearly_that_of_fp32(method, world):
 
 def test_guidance_favours_the_words_of_the_sentences_that_fit_the_image(trained, world):
     bundle = trained("matched")
-    consensus, config, grounding = bundle.consensus, bundle.recipe.reranking, bundle.grounding
+    datastore, config, grounding = bundle.datastore, bundle.recipe.reranking, bundle.grounding
     seen = grounding.sight(Regions.stack(world.images).to(torch.float32))
-    favour = consensus.favour(
-        consensus.neighbours(grounding.evidence(seen.logits), config), len(bundle.vocabulary), config
+    logit_bias = datastore.logit_bias(
+        datastore.neighbours(grounding.term_scores(seen.logits), config), len(bundle.vocabulary), config
     )
     animals = sorted({scene[1] for scene in SCENES})
-    best = favour[:, bundle.vocabulary.encode(animals)].argmax(dim=1).tolist()
+    best = logit_bias[:, bundle.vocabulary.encode(animals)].argmax(dim=1).tolist()
     assert [animals[place] for place in best] == [scene[1] for scene in world.unseen]

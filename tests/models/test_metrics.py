@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider as Toolkit
 
+from uncap.models.core.ragged import Ragged
 from uncap.models.metrics import wmd
 from uncap.models.metrics.chair import Chair
 from uncap.models.metrics.cider import Cider
 from uncap.models.metrics.graphs import graph_scores
 from uncap.models.metrics.intervals import interval
-from uncap.models.ragged import Ragged
 
 
 @pytest.mark.parametrize("references", [1, 3])

@@ -3,12 +3,13 @@
 import pytest
 import torch
 
-from uncap.models.detectors import int8, load_detector
-from uncap.models.detectors.int8 import Int8Linear, quantise
-from uncap.models.detectors.owlvit import _DEVIATION, _MEAN
-from uncap.models.devices import inference_dtype
-from uncap.models.errors import InputError
-from uncap.models.regions import corners
+from uncap.models.core.devices import inference_dtype
+from uncap.models.core.errors import InputError
+from uncap.models.vision import int8
+from uncap.models.vision.detectors import load_detector
+from uncap.models.vision.detectors.owlvit import _DEVIATION, _MEAN
+from uncap.models.vision.int8 import Int8Linear, quantise
+from uncap.models.vision.regions import corners
 from world import picture
 
 needs_int8 = pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")

@@ -7,17 +7,17 @@ import torch
 
 from uncap.models.captioners.fed_lstm import FedLstm, FedLstmConfig
 from uncap.models.captioners.graph_align import Crossing, GraphAlign, GraphAlignConfig
-from uncap.models.extractor import NoisyOr, any_region, folded, region_logits
+from uncap.models.matching.classifier import NoisyOr, any_region, folded, region_logits
+from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.pairing.graphs import image_tuples, sentence_tuples
-from uncap.models.regions import Regions
-from uncap.models.scenes import Inventory, Scenes
 from uncap.models.text.parser import parse
 from uncap.models.text.terms import Term
 from uncap.models.text.vocabulary import START
+from uncap.models.vision.regions import Regions
 
 SIZES = {"width": 8, "heads": 2, "feed_forward": 6, "views": 3, "attention_width": 5}
 OBJECT, ATTRIBUTE, RELATION = range(3)
-INVENTORY = Inventory(3, 12, torch.arange(4, 10)[:, None], torch.tensor([0, 1, 0, 2, 1, 0]))
+INVENTORY = CaptionerSpec(3, 12, torch.arange(4, 10)[:, None], torch.tensor([0, 1, 0, 2, 1, 0]))
 TOKENS = torch.tensor([[START, 5, 7]])
 
 
@@ -28,7 +28,7 @@ def seeded():
 
 def scene(concepts):
     features = torch.arange(6.0).view(1, 2, 3)
-    return Scenes(Regions.of(features, torch.zeros(1, 2, 4), *torch.zeros(2, 1, 2)), torch.tensor([concepts]))
+    return Conditioning(Regions.of(features, torch.zeros(1, 2, 4), *torch.zeros(2, 1, 2)), torch.tensor([concepts]))
 
 
 @pytest.mark.parametrize("grain", ["none", "fine"])
@@ -120,5 +120,5 @@ def test_folded_weights_score_stored_features_as_the_network_does():
     network, regions = NoisyOr(3, 2), scene([0]).regions
     network.adapt(regions[0])
     torch.nn.init.normal_(network.weight)
-    stored = any_region(region_logits(regions, folded(network.state_dict())), regions.present)
+    stored = any_region(region_logits(regions, folded(network.state_dict())), regions.mask)
     torch.testing.assert_close(stored, network(regions))

@@ -3,8 +3,8 @@ import json
 import pytest
 import torch
 
-from uncap.models.examples import generator_of
 from uncap.models.text.words import split
+from uncap.models.training.examples import generator_of
 from world import CLASSES, COLOURS
 
 PLAIN = {"pairing.attributes": False, "pairing.relationships": False}

@@ -8,8 +8,9 @@ import skimage.data
 import torch
 from PIL import Image
 
-from uncap.models.detectors import gpu, load_detector
-from uncap.models.images import UnreadableImage, decode, decode_reduced, opened
+from uncap.models.vision import gpu
+from uncap.models.vision.detectors import load_detector
+from uncap.models.vision.images import UnreadableImage, decode, decode_reduced, opened
 
 PHOTO = Image.fromarray(skimage.data.astronaut()).resize((1500, 1001))
 

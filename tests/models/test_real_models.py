@@ -6,11 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
-from uncap.models.detectors import DetectorConfig, identify, load_detector
 from uncap.models.metrics.wmd import word_movers
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.translation import translate
+from uncap.models.vision.detectors import DetectorConfig, identify, load_detector
 
 pytestmark = pytest.mark.slow
 

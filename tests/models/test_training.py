@@ -4,8 +4,8 @@ from torch import distributed, multiprocessing
 from torch.nn import functional
 
 from uncap.models.captioners.dropout import Dropout
-from uncap.models.errors import InputError
-from uncap.models.loss import cross_entropy
+from uncap.models.core.errors import InputError
+from uncap.models.training.losses import cross_entropy
 from world import World
 
 STEADY = {"captioner.feature_noise": 0}

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import uncap
 from uncap.cluster.storage import Location
-from uncap.models.detectors import load_detector
-from uncap.pipelines.store import Store
+from uncap.models.vision.detectors import load_detector
+from uncap.pipelines.stored.store import Store
 
 BOXES = np.array([[0, 0, 100, 50], [100, 50, 200, 100]], np.float32)
 FEATURES = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -4,10 +4,10 @@ import pytest
 
 import uncap
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
-from uncap.pipelines.bundles import read_bundle
+from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.labels import read_image_labels
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.stored.bundles import read_bundle
 from world import SCENES, SMALL
 
 EXPECTED = {"a.jpg": ["dog", "tennis ball"], "b.jpg": ["cat"]}

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 import uncap
 from uncap.cluster.storage import Location
 from uncap.pipelines import extract
-from uncap.pipelines.detection import ShardExtractor
-from uncap.pipelines.store import Store
+from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.stored.store import Store
 from world import SMALL, make_pictures, picture, words
 
 pytestmark = pytest.mark.usefixtures("cluster")

@@ -7,12 +7,12 @@ import torch
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
-from uncap.models.pairing.base import Material
+from uncap.models.matching.datastore import TermIndex
+from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.matched import Matched, MatchedConfig
-from uncap.models.retrieval import TermIndex
-from uncap.pipelines import survey
-from uncap.pipelines.bank import FiledBank, write_part
-from uncap.pipelines.ground import ground
+from uncap.pipelines.steps import survey
+from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.stored.bank import FiledBank, write_part
 from world import SCENES, make_store
 
 WIDE = {"matched": {"pairing.candidates": 20}}
@@ -26,7 +26,7 @@ def in_parts(monkeypatch):
 
 def test_a_filed_bank_gives_the_regions_that_were_put_in(world, tmp_path):
     regions = next(world.store.batches())
-    regions, folder = regions[regions.present], Location.of(tmp_path)
+    regions, folder = regions[regions.mask], Location.of(tmp_path)
     parts = [write_part(folder / str(n), regions[a:b]) for n, (a, b) in enumerate([(0, 50), (50, 50), (50, 192)])]
     bank = pickle.loads(pickle.dumps(FiledBank(folder, parts)))
     for numbers in (torch.randint(192, (9, 7), generator=torch.Generator().manual_seed(0)), torch.arange(0)):
@@ -58,9 +58,9 @@ def test_so_does_pairing_on_ray_data(world, tmp_path, in_parts):
 
 def test_the_exact_search_is_exact_and_the_index_finds_nearly_the_same(world, tmp_path):
     _, grounded = world.prepare("matched", store=make_store(tmp_path, SCENES * 5))
-    material = Material(grounded.mentions, None, grounded.grounding, grounded.survey, grounded.evidence, list)
-    exact, indexed = (Matched(MatchedConfig(searched=n, hub_sentences=0)).search(material) for n in (720, 72))
-    fits = TermIndex(grounded.mentions, grounded.grounding.usable).fit(grounded.evidence)
+    inputs = PairingInputs(grounded.mentions, None, grounded.grounding, grounded.survey, grounded.term_scores, list)
+    exact, indexed = (Matched(MatchedConfig(searched=n, hub_sentences=0)).search(inputs) for n in (720, 72))
+    fits = TermIndex(grounded.mentions, grounded.grounding.usable).fit(grounded.term_scores)
     torch.testing.assert_close(exact.scores, fits.topk(3, dim=1).values)
     torch.testing.assert_close(indexed.scores, fits.gather(1, indexed.items))
     assert (exact.items[..., None] == indexed.items[:, None]).any(dim=2).float().mean() > 0.9  # Chance is a tenth.

@@ -8,7 +8,7 @@ import pytest
 
 import uncap
 from uncap.cluster.storage import Location
-from uncap.pipelines.settings import parse_yaml
+from uncap.pipelines.steps.settings import parse_yaml
 
 FORMATS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 

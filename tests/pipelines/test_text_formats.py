@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.text.corpus import Corpus, CorpusConfig
 from uncap.pipelines.evaluate import read_references
 from uncap.pipelines.formats.dictionaries import read_dictionary

@@ -12,8 +12,8 @@ from starlette.testclient import TestClient
 import uncap
 from oversized import gigapixel_header
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
-from uncap.pipelines.bundles import write_bundle
+from uncap.models.core.errors import InputError
+from uncap.pipelines.stored.bundles import write_bundle
 from uncap.serve.config import Arguments
 from uncap.serve.graph import Plan
 from uncap.serve.guards import Gate

@@ -19,7 +19,7 @@ from playwright.sync_api import expect
 import uncap
 from processes import is_ready, serving, under_load, wait_for
 from uncap.cluster.storage import Location
-from uncap.pipelines.bundles import write_bundle
+from uncap.pipelines.stored.bundles import write_bundle
 from world import encoded, ending_in, picture
 
 pytestmark = pytest.mark.slow

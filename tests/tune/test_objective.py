@@ -3,7 +3,7 @@ import random
 import pytest
 
 from uncap.cluster.storage import Location
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 from uncap.models.methods import METHODS, make_recipe
 from uncap.models.text.corpus import Corpus, CorpusConfig
 from uncap.tune.objective import Judge

@@ -9,8 +9,8 @@ import uncap
 from processes import UNCAP, Running
 from uncap.cluster.storage import Location
 from uncap.models.methods import make_recipe
-from uncap.pipelines.bundles import read_bundle
-from uncap.pipelines.settings import read_yaml
+from uncap.pipelines.steps.settings import read_yaml
+from uncap.pipelines.stored.bundles import read_bundle
 from world import SCENES, SMALL, make_store, words
 
 pytestmark = pytest.mark.slow

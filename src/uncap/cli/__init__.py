@@ -21,7 +21,7 @@ class _Terminal(logging.Handler):
 
 def _is_bad_input(error: Exception) -> bool:
     from uncap.cluster.errors import Unavailable
-    from uncap.models.errors import InputError
+    from uncap.models.core.errors import InputError
 
     return isinstance(error, InputError | Unavailable)
 

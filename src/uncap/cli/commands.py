@@ -10,7 +10,7 @@ from typer import Argument, Option
 import uncap
 from uncap.arguments import at, maybe
 from uncap.cli import options as o
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -288,9 +288,9 @@ def inspect(
     """Describe a store, a run or a model, or how well a store covers a corpus."""
     if (path is None) == (store is None):
         raise InputError("name one store, run or bundle, or give --store with --sentences.")
-    from uncap.pipelines.corpora import TextFiles
     from uncap.pipelines.describe import describe, describe_coverage
-    from uncap.pipelines.settings import gather
+    from uncap.pipelines.steps.corpora import TextFiles
+    from uncap.pipelines.steps.settings import gather
 
     place = at(path or store or "")
     if sentences is None:
@@ -314,10 +314,11 @@ def data(
 ) -> None:
     """Split a paired set into images, sentences about other images, and a test set."""
     from uncap.cluster.claims import claimed
-    from uncap.pipelines import datasets, unpair
+    from uncap.pipelines import data as datasets
     from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.formats.records import read_records
     from uncap.pipelines.formats.sources import list_images
+    from uncap.pipelines.steps import unpair
 
     limits = Limits()
     if name != "unpair":

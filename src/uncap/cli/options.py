@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from uncap.models.errors import InputError
+from uncap.models.core.errors import InputError
 
 _SETTING = re.compile(r"([a-z_.]+)=(.*)", re.DOTALL)
 

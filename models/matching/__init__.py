@@ -1,0 +1,1 @@
+"""How well a sentence fits an image, and the sentences that a bundle keeps to retrieve."""

@@ -1,0 +1,70 @@
+"""What a captioner is given of an image, and what it must know of the terms to read that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from uncap.models.core.ragged import Ragged
+from uncap.models.text.english import Kind
+from uncap.models.text.terms import Term, TermKind
+from uncap.models.text.vocabulary import PAD, Vocabulary
+from uncap.models.text.words import split
+from uncap.models.vision.regions import Regions
+
+NO_CONCEPT = -1
+KINDS: tuple[TermKind, ...] = (*get_args(Kind), "attribute-object")
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """A batch. A method fills the regions, the concepts or both.
+
+    regions:  (batch, n).
+    concepts: (batch, m) numbers of terms, the surest first, padded with NO_CONCEPT.
+    unpaired: in training, for a method that aligns the two sides, the concepts of as many unrelated images.
+    """
+
+    regions: Regions
+    concepts: Tensor
+    unpaired: Tensor | None = None
+
+    @classmethod
+    def of(cls, regions: Regions) -> Conditioning:
+        return cls(regions, torch.full((len(regions), 1), NO_CONCEPT, device=regions.mask.device))
+
+    def __len__(self) -> int:
+        return len(self.concepts)
+
+    def __getitem__(self, index: slice | Tensor) -> Conditioning:
+        return Conditioning(
+            self.regions[index], self.concepts[index], None if self.unpaired is None else self.unpaired[index]
+        )
+
+    def to(self, device: torch.device) -> Conditioning:
+        unpaired = None if self.unpaired is None else self.unpaired.to(device)
+        return Conditioning(self.regions.to(torch.float32, device), self.concepts.to(device), unpaired)
+
+
+@dataclass(frozen=True)
+class CaptionerSpec:
+    """What a captioner is built for.
+
+    features, vocabulary: the width of a region, and the number of tokens.
+    term_words:           (terms, longest) tokens of each term's name, padded with PAD.
+    term_kinds:           (terms,) places in KINDS.
+    """
+
+    features: int
+    vocabulary: int
+    term_words: Tensor
+    term_kinds: Tensor
+
+    @classmethod
+    def of(cls, features: int, vocabulary: Vocabulary, terms: Sequence[Term]) -> CaptionerSpec:
+        words, _ = Ragged.of(vocabulary.encode(split(term.name)) for term in terms).padded(PAD)
+        return cls(features, len(vocabulary), words, torch.tensor([KINDS.index(term.kind) for term in terms]))

@@ -1,0 +1,26 @@
+"""A network that reads stored features."""
+
+import torch
+from torch import Tensor, nn
+
+from uncap.models.vision.regions import Bank, Regions
+
+
+class FeatureReader(nn.Module):
+    feature_mean: Tensor
+    feature_deviation: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("feature_mean", torch.zeros(features))
+        self.register_buffer("feature_deviation", torch.ones(()))
+
+    def adapt(self, bank: Bank) -> None:
+        """Detectors' features differ in scale by orders of magnitude; one learning rate has to serve them all."""
+        if len(bank):
+            features = bank[torch.arange(0, len(bank), len(bank) // 20_000 + 1)].features.double()
+            self.feature_mean.copy_(features.mean(dim=0))
+            self.feature_deviation.copy_(features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3))
+
+    def standard_features(self, regions: Regions) -> Tensor:
+        return (regions.features - self.feature_mean) / self.feature_deviation

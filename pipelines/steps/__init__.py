@@ -1,0 +1,1 @@
+"""The steps that the commands' stages are made of."""

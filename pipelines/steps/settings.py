@@ -1,0 +1,126 @@
+"""Gathering a command's settings from a YAML file, from options and from key=value overrides."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field
+
+from uncap.cluster.connection import Cluster
+from uncap.cluster.storage import Location
+from uncap.models.core.config import Config, configure, flatten, keys_of, refuse_unknown
+from uncap.models.core.errors import InputError
+from uncap.models.methods import DEFAULT_METHOD, Recipe, make_recipe, method_called
+from uncap.models.vision.detectors import DetectorConfig, back_end
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.text import read_text
+from uncap.pipelines.stored.runs import FORMAT as RUN_FORMAT
+
+TRAINING_SECTIONS = tuple(Recipe.model_fields)
+
+
+class SweepConfig(Config):
+    sampler: Literal["tpe", "random"] = "tpe"
+    """How Optuna chooses the next trial."""
+    from_default: bool = True
+    """Whether the first trial takes the method's own settings."""
+    early_stopping: bool = True
+    """Whether ASHA stops the worse trials after a quarter and after half of their training."""
+    held_out: float = Field(default=0.15, gt=0, le=0.5)
+    """The share of the images, 500 at most, and of the sentences, 20,000 at most, that trials are judged on."""
+    cpus: int = Field(default=1, ge=1)
+    """CPUs for each trial that has one worker."""
+    gpus: float = Field(default=0.25, ge=0, le=1)
+    """Its share of a GPU, where there are GPUs."""
+
+
+class ClusterConfig(Config):
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    """Each worker's share of a GPU; by default a whole one if there are any. 0 keeps to the CPUs."""
+    wait_seconds: float = Field(default=1800, gt=0)
+    """How long a stage waits for a busy or growing cluster to have room, or for a node to answer."""
+
+    def at(self, address: str | None) -> Cluster:
+        return Cluster(address, self.gpus, self.wait_seconds)
+
+
+class CommandSettings(Config):
+    """The settings that are no part of a recipe."""
+
+    detector: DetectorConfig = DetectorConfig()
+    limits: Limits = Limits()
+    cluster: ClusterConfig = ClusterConfig()
+    sweep: SweepConfig = SweepConfig()
+
+
+@dataclass(frozen=True)
+class Settings:
+    detector: DetectorConfig
+    limits: Limits
+    cluster: ClusterConfig
+    sweep: SweepConfig
+    recipe: Recipe
+    given: frozenset[str]
+    """The settings that the user named."""
+
+
+def parse_yaml(file: Location) -> Any:
+    try:
+        return yaml.safe_load(read_text(file, Limits())) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{file} is not valid YAML ({cause}). Mend it there.") from None
+
+
+def read_yaml(file: Location) -> dict[str, Any]:
+    """A file of settings, or the settings in a run's config.yaml."""
+    document = parse_yaml(file)
+    if RUN_FORMAT.describes(document):
+        RUN_FORMAT.check(document, file)
+        document = document.get("settings")
+    try:
+        return flatten(document)
+    except (AttributeError, RecursionError):
+        raise InputError(f"{file} does not map settings to values. Write lines such as `seed: 1`.") from None
+
+
+def restrict(overrides: Mapping[str, Any] | None, command: str, sections: Iterable[str]) -> dict[str, Any]:
+    """Refuses an override that the command would silently pass over."""
+    flat, sections = flatten(overrides or {}), tuple(sections)
+    method = method_called(str(flat.get("method", DEFAULT_METHOD)))
+    known = [*keys_of(CommandSettings), *keys_of(method.recipe)]
+    for key in flat:
+        if key not in known:
+            raise refuse_unknown("setting", key, known)
+        if not any(key == section or key.startswith(f"{section}.") for section in sections):
+            raise InputError(f"the setting {key} has no effect on {command}. It takes: {', '.join(sections)}.")
+    return flat
+
+
+def gather(
+    command: str,
+    sections: Iterable[str],
+    config: Location | None,
+    overrides: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+    preset: str | None = None,
+) -> Settings:
+    """Overrides win over options, those over the file, and that over the preset.
+
+    One file may serve every command, so it may hold sections that this one does not use. They are still checked.
+    """
+    stored = read_yaml(config) if config else {}
+    given = {key: value for key, value in options.items() if value is not None} | flatten(overrides or {})
+    method = {"method": given.get("method", stored.get("method", DEFAULT_METHOD))}
+    restrict(given | method, command, (*sections, "method"))
+    try:
+        restrict(stored | method, command, (*CommandSettings.model_fields, *TRAINING_SECTIONS))
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from None
+    values = stored | given
+    of_inputs = {key: value for key, value in values.items() if key.partition(".")[0] in CommandSettings.model_fields}
+    inputs = configure(CommandSettings, of_inputs)
+    back_end(inputs.detector.name)
+    recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
+    return Settings(inputs.detector, inputs.limits, inputs.cluster, inputs.sweep, recipe, frozenset(values))

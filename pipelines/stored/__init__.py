@@ -1,0 +1,1 @@
+"""What uncap keeps on disk: stores, banks, run folders and bundles."""

@@ -1,0 +1,215 @@
+"""The region store: Parquet shards with a row for each image, a manifest of the live ones, and a ledger."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow
+import torch
+from pyarrow import parquet
+
+from uncap.cluster.storage import Location
+from uncap.models.core.config import digest
+from uncap.models.core.errors import InputError
+from uncap.models.core.versions import StoredFormat
+from uncap.models.vision.detectors import DetectorIdentity
+from uncap.models.vision.regions import Regions
+
+FORMAT = StoredFormat("region store", 1)
+MANIFEST, LEDGER, SHARDS = "manifest.json", "ledger.jsonl", "shards"
+
+_ARRAYS = ("features", "boxes", "scores", "cues")
+_SCHEMA = pyarrow.schema(
+    [(name, pyarrow.string()) for name in ("id", "source", "fingerprint", "stamp")]
+    + [(name, pyarrow.int32()) for name in ("width", "height", "feature_width", "cue_width")]
+    + [(name, pyarrow.list_(pyarrow.float16())) for name in _ARRAYS]
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """source: the file that holds the image. fingerprint: a hash of its bytes. width, height: upright, in pixels."""
+
+    id: str
+    source: str
+    fingerprint: str
+    stamp: str
+    width: int
+    height: int
+    regions: Regions
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A line of the ledger. A lasting failure lies in the file's content, and is not tried again until that changes."""
+
+    id: str
+    source: str
+    stamp: str
+    reason: str
+    lasting: bool
+
+
+class Entry(NamedTuple):
+    """Where an image's row is, and what tells whether the image has changed."""
+
+    shard: str
+    fingerprint: str
+    stamp: str
+
+
+def write_shard(store: Location, rows: Sequence[Row]) -> str:
+    """Writes a shard, which is not live until a manifest names it, and returns its name."""
+    columns: dict[str, list[Any]] = {name: [getattr(row, name) for row in rows] for name in _SCHEMA.names[:6]}
+    columns["feature_width"] = [row.regions.features.shape[1] for row in rows]
+    columns["cue_width"] = [row.regions.cues.shape[1] for row in rows]
+    for name in _ARRAYS:
+        columns[name] = [getattr(row.regions, name).half().flatten().numpy() for row in rows]
+    sink = pyarrow.BufferOutputStream()
+    parquet.write_table(
+        pyarrow.table(columns, _SCHEMA),
+        sink,
+        compression="zstd",
+        use_dictionary=False,
+        write_page_checksum=True,
+    )
+    name = f"{uuid.uuid4().hex}.parquet"
+    (store / SHARDS / name).write(sink.getvalue().to_pybytes())
+    return name
+
+
+def _read_table(store: Location, shard: str, columns: list[str] | None = None) -> pyarrow.Table:
+    try:
+        return (store / SHARDS / shard).read_with(
+            lambda file: parquet.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+        )
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(
+            f"{store / SHARDS / shard} is missing or damaged ({error}). "
+            "Restore it; or delete it and extract again, which redoes its images only."
+        ) from error
+
+
+def read_shard(store: Location, shard: str) -> list[Row]:
+    table = _read_table(store, shard)
+    rows = []
+    for number, facts in enumerate(table.drop_columns(list(_ARRAYS)).to_pylist()):
+        features, boxes, scores, cues = (torch.from_numpy(np.array(table[name][number].values)) for name in _ARRAYS)
+        count = len(scores)
+        features, cues = (
+            features.view(count, facts.pop("feature_width")),
+            cues.view(count, facts.pop("cue_width")),
+        )
+        rows.append(Row(**facts, regions=Regions.of(features, boxes.view(count, 4), scores, cues)))
+    return rows
+
+
+class Store:
+    def __init__(
+        self, location: Location, detector: DetectorIdentity, shards: list[str], ledger: list[Failure]
+    ) -> None:
+        self.location, self.detector, self.shards = location, detector, shards
+        self.ledger = {failure.id: failure for failure in ledger}
+        self._superseded: list[str] = []
+
+    @classmethod
+    def open(cls, location: Location) -> Store:
+        if not location.exists():
+            raise InputError(f"{location} does not exist. Check the path, or make the store with uncap extract.")
+        if not (location / MANIFEST).exists():
+            inner = location / "store"
+            cure = f"Name {inner}." if (inner / MANIFEST).exists() else "Make one with uncap extract."
+            raise InputError(f"{location} is not a region store. {cure}")
+        try:
+            manifest = json.loads((location / MANIFEST).read())
+            FORMAT.check(manifest, location)
+            lines = (location / LEDGER).read().splitlines() if (location / LEDGER).exists() else []
+            ledger = [Failure(**json.loads(line)) for line in lines]
+            return cls(location, DetectorIdentity(**manifest["detector"]), manifest["shards"], ledger)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"the manifest or ledger of {location} is damaged ({error}). Restore it.") from error
+
+    def entries_of(self, shard: str) -> dict[str, Entry]:
+        table = _read_table(self.location, shard, ["id", "fingerprint", "stamp"]).to_pydict()
+        return {name: Entry(shard, *rest) for name, *rest in zip(*table.values(), strict=True)}
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {name: entry for shard in self.shards for name, entry in self.entries_of(shard).items()}
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @property
+    def ids(self) -> list[str]:
+        return sorted(self.entries)
+
+    def part(self, ids: Sequence[str]) -> Store:
+        """A store that knows these images alone, to send to a worker."""
+        part = Store(self.location, self.detector, [], [])
+        part.entries = {name: self.entries[name] for name in ids}
+        return part
+
+    def digest(self, ids: Sequence[str]) -> str:
+        """The same for the same images and detector, however they were sharded."""
+        identity = self.detector.model_dump(exclude={"weights", "revision"})
+        return digest(identity, [(name, self.entries[name].fingerprint) for name in ids])
+
+    def rows(self, ids: Sequence[str] | None = None) -> Iterator[Row]:
+        """These images, or all in the order of their ids. Only a few shards are in memory at a time."""
+        shard = lru_cache(maxsize=8)(lambda name: {row.id: row for row in read_shard(self.location, name)})
+        for name in self.ids if ids is None else ids:
+            yield shard(self.entries[name].shard)[name]
+
+    def source_of(self, name: str) -> str:
+        table = _read_table(self.location, self.entries[name].shard, ["id", "source"]).to_pydict()
+        return str(table["source"][table["id"].index(name)])
+
+    def batches(self, ids: Sequence[str] | None = None, size: int = 64) -> Iterator[Regions]:
+        batch = []
+        for row in self.rows(ids):
+            batch.append(row.regions)
+            if len(batch) == size:
+                yield Regions.stack(batch)
+                batch = []
+        if batch:
+            yield Regions.stack(batch)
+
+    def add(self, shard: str) -> None:
+        """Makes a written shard live at the next `save`. Its rows replace any older rows of the same images."""
+        entries = self.entries_of(shard)
+        self.drop(entries)
+        self.shards.append(shard)
+        self.entries.update(entries)
+
+    def fail(self, failures: Sequence[Failure]) -> None:
+        self.drop([failure.id for failure in failures])
+        self.ledger.update((failure.id, failure) for failure in failures)
+
+    def drop(self, ids: Collection[str]) -> None:
+        """Takes images out of the store and the ledger. Shards never change: one that loses rows is written anew."""
+        ids = set(ids)
+        for name in ids:
+            self.ledger.pop(name, None)
+        for shard in {self.entries.pop(name).shard for name in ids if name in self.entries}:
+            self.shards.remove(shard)
+            self._superseded.append(shard)
+            if kept := [row for row in read_shard(self.location, shard) if row.id not in ids]:
+                self.shards.append(write_shard(self.location, kept))
+                self.entries.update(self.entries_of(self.shards[-1]))
+
+    def save(self) -> None:
+        manifest = FORMAT.header | {"detector": self.detector.model_dump(), "shards": sorted(self.shards)}
+        (self.location / MANIFEST).write(json.dumps(manifest, indent=2).encode())
+        lines = [json.dumps(asdict(self.ledger[name]), ensure_ascii=False) + "\n" for name in sorted(self.ledger)]
+        (self.location / LEDGER).write("".join(lines).encode())
+        while self._superseded:
+            (self.location / SHARDS / self._superseded.pop()).delete()
