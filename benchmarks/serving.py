@@ -113,7 +113,7 @@ def main() -> None:
     print(processor())
     expected, detecting = offline(arguments.model, files, arguments.precision)
     model = uncap.load(arguments.model, precision=arguments.precision)
-    regions = model._detector.detect([model._detector.read(image)[0] for image in images[:16]]) * 4
+    regions = model._detector.extract([model._detector.read(image)[0] for image in images[:16]]) * 4
     model.caption(images[0])
     offline_rate = 1 / (1 / detecting + timed(model._bundle.caption, regions)[0] / len(regions))
 

@@ -24,9 +24,10 @@ from uncap.models.captioners.transformer import Transformer
 from uncap.models.core.devices import best_device
 from uncap.models.decoding.search import DecodingConfig
 from uncap.models.methods import make_recipe
-from uncap.models.vision.detectors import Detector, DetectorConfig, identify
+from uncap.models.vision.detectors.base import Detector, DetectorConfig
 from uncap.models.vision.int8 import Int8Linear, quantise
 from uncap.models.vision.regions import Regions
+from uncap.models.vision.registry import identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus

@@ -21,7 +21,8 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
 from uncap.models.methods import make_recipe
-from uncap.models.vision.detectors import DetectorConfig, identify
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.registry import identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus

@@ -29,8 +29,9 @@ from uncap.models.text.terms import Term
 from uncap.models.text.translation import translate
 from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.text.words import TOKENISER_VERSION
-from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.regions import Regions
+from uncap.models.vision.registry import back_end, options_for
 
 FORMAT = StoredFormat("model bundle", 1)
 MANIFEST = "bundle.json"
@@ -63,7 +64,7 @@ class Caption:
 @dataclass(frozen=True)
 class Bundle:
     recipe: Recipe
-    detector: DetectorIdentity
+    detector: VisionIdentity
     features: int
     vocabulary: Vocabulary
     unfinished: Sequence[str]
@@ -123,7 +124,7 @@ class Bundle:
 
     @classmethod
     def _parse(cls, manifest: dict[str, Any], read: Callable[[str], bytes]) -> Bundle:
-        recipe, detector = make_recipe(manifest["settings"]), DetectorIdentity(**manifest["detector"])
+        recipe, detector = make_recipe(manifest["settings"]), VisionIdentity(**manifest["detector"])
         text = json.loads(read("text.json"))
         vocabulary = Vocabulary(text["vocabulary"])
         terms = [Term(**term) for term in text["terms"]]
@@ -143,12 +144,12 @@ class Bundle:
             facts=manifest["facts"],
         )
 
-    def require(self, other: DetectorIdentity, bundle: object, store: object) -> None:
+    def require(self, other: VisionIdentity, bundle: object, store: object) -> None:
         """Refuses regions from another detector, which would give fluent nonsense."""
         if not self.detector.same_as(other):
             raise InputError(
                 f"{bundle} was trained on {self.detector}, but {store} holds regions from {other}.\n"
-                f"Caption the images themselves (--images), or extract them again with {self.detector.options()}."
+                f"Caption the images themselves (--images), or extract them again with {options_for(self.detector)}."
             )
 
     def warm_up(self) -> None:

@@ -3,7 +3,7 @@
 import re
 
 from uncap.models.bundle import Bundle
-from uncap.models.vision.detectors import back_end
+from uncap.models.vision.registry import back_end
 
 
 def _text(value: object) -> str:

@@ -20,7 +20,8 @@ from uncap.models.core.devices import best_device
 from uncap.models.core.errors import InputError
 from uncap.models.core.weights import cache_folder
 from uncap.models.decoding.search import DecodingConfig
-from uncap.models.vision.detectors import DetectorIdentity, load_detector
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.registry import load_detector
 from uncap.pipelines.extract import account, extract
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
@@ -63,7 +64,7 @@ class Captioning:
         return cls(model, bundle, blocking, chosen.detector.weights, precision, chosen.limits, chosen.cluster)
 
     @property
-    def detector(self) -> DetectorIdentity:
+    def detector(self) -> VisionIdentity:
         return detector_of(self.bundle, self.weights)
 
 
@@ -124,7 +125,7 @@ def captioned(
         working.delete()
 
 
-def _working_store(listing: Listing, out: Location | None, detector: DetectorIdentity) -> Location:
+def _working_store(listing: Listing, out: Location | None, detector: VisionIdentity) -> Location:
     """Beside the output, since every node can reach that."""
     if out:
         return out.parent / f".{out.name}.regions-{digest(detector.model_dump())[:8]}"

@@ -7,7 +7,7 @@ from uncap.models import bundle
 from uncap.models.card import describe as describe_bundle
 from uncap.models.core.errors import InputError
 from uncap.models.methods import Recipe, make_recipe
-from uncap.models.vision.detectors import back_end
+from uncap.models.vision.registry import back_end
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
 from uncap.pipelines.steps.ground import ground

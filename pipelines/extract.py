@@ -15,7 +15,8 @@ from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.registry import back_end, options_for
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
 from uncap.pipelines.steps.detection import Extracted, ShardExtractor, failure_of
@@ -31,7 +32,7 @@ _FAILURES_NAMED = 50
 def extract(
     listing: Listing,
     location: Location,
-    detector: DetectorIdentity,
+    detector: VisionIdentity,
     cluster: Cluster,
     *,
     limits: Limits,
@@ -66,13 +67,13 @@ def extract(
     return store
 
 
-def check_place(location: Location, detector: DetectorIdentity) -> None:
+def check_place(location: Location, detector: VisionIdentity) -> None:
     if (location / MANIFEST).exists():
         held = Store.open(location).detector
         if not held.same_as(detector):
             raise InputError(
                 f"{location} holds regions from {held}, and this would add regions from {detector}.\n"
-                f"Choose another place for the store, or go on with {held.options()}."
+                f"Choose another place for the store, or go on with {options_for(held)}."
             )
     elif location.exists() and (not location.is_folder() or location.children()):
         raise InputError(f"{location} is there already, and is not a region store. Name a new or empty folder.")
@@ -94,7 +95,7 @@ def account(
         )
 
 
-def open_or_create(location: Location, detector: DetectorIdentity) -> Store:
+def open_or_create(location: Location, detector: VisionIdentity) -> Store:
     if (location / MANIFEST).exists():
         return Store.open(location)
     store = Store(location, detector, [], [])
@@ -138,7 +139,7 @@ def _waiting(store: Store, images: Sequence[ImageFile], limits: Limits) -> list[
 def _detect(
     store: Store,
     images: list[ImageFile],
-    detector: DetectorIdentity,
+    detector: VisionIdentity,
     cluster: Cluster,
     limits: Limits,
     precision: str,

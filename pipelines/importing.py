@@ -13,7 +13,7 @@ from uncap.cluster.claims import claimed
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import DetectorIdentity
+from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.detectors.imported import Imported, label_cues
 from uncap.models.vision.regions import Regions
 from uncap.pipelines.extract import account, check_place, open_or_create
@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 _SHARD = 256
 
 
-def imported_identity(width: int, classes: Sequence[str], attributes: Sequence[str]) -> DetectorIdentity:
+def imported_identity(width: int, classes: Sequence[str], attributes: Sequence[str]) -> VisionIdentity:
     """The files do not say which detector wrote them, so its width and its labels stand for it."""
-    return DetectorIdentity(
+    return VisionIdentity(
         name="imported",
         weights="",
         revision=None,
@@ -44,7 +44,7 @@ def imported_identity(width: int, classes: Sequence[str], attributes: Sequence[s
     )
 
 
-def _regions(found: Features, identity: DetectorIdentity) -> Regions:
+def _regions(found: Features, identity: VisionIdentity) -> Regions:
     """Raises ValueError with the reason."""
     count = len(found.boxes)
     if found.classes is None:
@@ -140,7 +140,7 @@ def _outcome(
     source: Location,
     labelled: Sequence[str] | None,
     numbers: Mapping[str, int],
-    identity: DetectorIdentity,
+    identity: VisionIdentity,
 ) -> Row | Failure:
     try:
         found = entry.parse()

@@ -38,10 +38,10 @@ def _prepare(threads: int) -> Any:
 
 class Detector:
     def __init__(self, identity: dict[str, Any], precision: str, megapixels: float, threads: int, batch: int) -> None:
-        from uncap.models.vision.detectors import DetectorIdentity
+        from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import DetectorStage
 
-        self._stage = DetectorStage(DetectorIdentity(**identity), precision, megapixels, _prepare(threads), threads)
+        self._stage = DetectorStage(VisionIdentity(**identity), precision, megapixels, _prepare(threads), threads)
         self.detect.set_max_batch_size(batch)
 
     # Nobody waits for a batch to fill: it is whatever came in while the last one ran.
@@ -52,10 +52,10 @@ class Detector:
 
 class Captioner:
     async def __init__(self, bundle: str, identity: dict[str, Any], batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
-        from uncap.models.vision.detectors import DetectorIdentity
+        from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import CaptionerStage
 
-        self._stage = CaptionerStage(Location.of(bundle), DetectorIdentity(**identity), _prepare(1))
+        self._stage = CaptionerStage(Location.of(bundle), VisionIdentity(**identity), _prepare(1))
         self.caption.set_max_batch_size(batch)
         if reload_seconds:
             self._watching = asyncio.create_task(self._watch(reload_seconds))

@@ -14,7 +14,8 @@ from uncap.cluster.resources import Node, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.core.devices import check_precision
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.registry import back_end
 from uncap.pipelines.stored.bundles import detector_of, find_bundle, read_bundle
 from uncap.serve.config import Arguments
 from uncap.serve.deployments import Captioner, Detector, Ingress
@@ -27,7 +28,7 @@ class Plan:
 
     arguments: Arguments
     bundles: dict[str, Location]
-    detector: DetectorIdentity
+    detector: VisionIdentity
     gate: Gate
 
     @classmethod

@@ -15,9 +15,10 @@ from safetensors.torch import load, save
 from uncap.cluster.storage import Location
 from uncap.models.bundle import MANIFEST, Bundle, Caption
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import DetectorIdentity, load_detector
+from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.images import UnreadableImage
 from uncap.models.vision.regions import Regions
+from uncap.models.vision.registry import load_detector
 from uncap.pipelines.stored.bundles import read_bundle
 from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
 
@@ -33,14 +34,14 @@ class DetectorStage:
     """On a CPU, a lone image gets all the threads, for latency; several get a thread each, which is more efficient."""
 
     def __init__(
-        self, identity: DetectorIdentity, precision: str, megapixels: float, device: torch.device, threads: int = 1
+        self, identity: VisionIdentity, precision: str, megapixels: float, device: torch.device, threads: int = 1
     ) -> None:
         self._detector, self._megapixels = load_detector(identity, precision, device), megapixels
         self._wide = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
         self._narrow = ThreadPoolExecutor(threads, initializer=_use_threads, initargs=(1,))
         self._threads = threads
         warm = self._detector.prepare(Image.radial_gradient("L").convert("RGB"))
-        self._wide.submit(self._detector.detect, [warm]).result()
+        self._wide.submit(self._detector.extract, [warm]).result()
 
     def __call__(self, images: Sequence[bytes]) -> list[Detected | Result]:
         rounds = len(images) // self._threads * self._threads if self._detector.device.type == "cpu" else 0
@@ -57,7 +58,7 @@ class DetectorStage:
                 outcomes[number] = Result(status="unreadable", reason=str(error))
                 continue
             prepared.append(pixels)
-        for (number, size), regions in zip(sizes.items(), self._detector.detect(prepared), strict=True):
+        for (number, size), regions in zip(sizes.items(), self._detector.extract(prepared), strict=True):
             outcomes[number] = Detected(save(regions.tensors()), *size)
         return [outcomes[number] for number in range(len(images))]
 
@@ -82,7 +83,7 @@ def _result(caption: Caption, image: Detected, alternatives: int) -> Result:
 
 
 class CaptionerStage:
-    def __init__(self, location: Location, detector: DetectorIdentity, device: torch.device) -> None:
+    def __init__(self, location: Location, detector: VisionIdentity, device: torch.device) -> None:
         self._location, self._detector, self._device = location, detector, device
         self._manifest = (location / MANIFEST).read()
         self._bundle = self._load()

@@ -11,7 +11,7 @@ from hypothesis import settings
 from uncap.cli import run
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
-from uncap.models.vision.detectors import identify
+from uncap.models.vision.registry import identify
 from uncap.pipelines.extract import open_or_create
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images

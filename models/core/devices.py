@@ -6,6 +6,7 @@ import torch
 
 from uncap.models.core.config import refuse_unknown
 from uncap.models.core.errors import InputError
+from uncap.models.core.private_torch import cpu_has_bf16
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
@@ -19,7 +20,7 @@ def has_bf16(device: torch.device) -> bool:
     """Where bf16 is only emulated, it is several times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return cpu_has_bf16()
 
 
 def check_precision(precision: str) -> None:
@@ -31,7 +32,7 @@ def inference_dtype(precision: str, device: torch.device, quantises: bool = Fals
     """`quantises` is whether the network can run in int8 on this machine's processor."""
     check_precision(precision)
     if precision == "int8" and (not quantises or device.type != "cpu"):
-        raise InputError("int8 is for owlvit on an x86 processor with AVX2. Leave out --precision.")
+        raise InputError("int8 is for owlvit and the encoders, on an x86 processor with AVX2. Leave out --precision.")
     if precision != "auto":
         return _DTYPES[precision]
     if device.type == "cuda":

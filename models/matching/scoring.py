@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from uncap.models.matching.classifier import NoisyOr, any_region, region_logits
-from uncap.models.vision.detectors import Detector, back_end
+from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.detectors.classes import class_logits
 from uncap.models.vision.regions import Regions
+from uncap.models.vision.registry import back_end
 
 ABSENT = -30.0
 """The logit of padding: finite, so that an image without regions breeds no NaN."""

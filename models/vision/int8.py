@@ -10,6 +10,8 @@ import platform
 import torch
 from torch import Tensor
 
+from uncap.models.core.private_torch import CHANGED, packed_int8_product
+
 _TOP = 63
 
 
@@ -21,16 +23,8 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 class Int8Linear:
     def __init__(self, levels: Tensor, scales: Tensor, bias: Tensor) -> None:
-        self._packed = torch.ops.onednn.qlinear_prepack(levels, [256, levels.shape[1]])
-        self._scales, self._zeros = scales, torch.zeros(len(scales), dtype=torch.long)
+        self.multiply = packed_int8_product(levels, scales)
         self._offsets = torch.stack([levels.sum(dim=1, dtype=torch.int32) * scales, bias])
-
-    def multiply(self, levels: Tensor) -> Tensor:
-        """(n, in) bytes -> their (n, out) products with the weights."""
-        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self._packed, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return sums
 
     def __call__(self, rows: Tensor) -> Tensor:
         """(n, in) -> (n, out). The input is overwritten."""
@@ -49,5 +43,5 @@ def available() -> bool:
     weight, rows = torch.ones(32, 64), torch.ones(16, 64).triu(1)
     try:
         return torch.allclose(Int8Linear(*quantise(weight), weight[:, 0])(rows.clone()), rows @ weight.T + 1, atol=0.01)
-    except (AttributeError, RuntimeError, TypeError):
+    except CHANGED:
         return False

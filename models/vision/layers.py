@@ -1,25 +1,45 @@
-"""The transformer layers of OWL-ViT's image tower, straight from the published tensors."""
+"""The transformer layers that OWL-ViT, CLIP and SigLIP share, straight from the published tensors."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.private_torch import packed_linear
 from uncap.models.vision.int8 import Int8Linear, quantise
 
 Tensors = Mapping[str, Tensor]
 _Step = Callable[[Tensor], Tensor]
 
 _STEPS = ("attend", "mix", "up", "down")
-_GELU = 1.702
-_EXACT = "0.down"  # Its input has such outliers that, in 8 bits, it would make over half of the whole tower's error.
+_MOST_ERROR = 0.06
+_QUICK_GELU = 1.702
+ACTIVATIONS: dict[str, _Step] = {
+    "quick_gelu": partial(functional.silu, inplace=True),  # With its factor folded into the weights.
+    "gelu": functional.gelu,
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+}
 
 
-def _folded(tensors: Tensors, layer: int) -> dict[str, tuple[Tensor, Tensor]]:
-    """A layer's four weights and biases, which take in its norms' gains, and make its quick GELU a SiLU."""
+def activate(name: str, rows: Tensor) -> Tensor:
+    """For rows of a layer whose weights have not been folded."""
+    return functional.silu(rows * _QUICK_GELU) / _QUICK_GELU if name == "quick_gelu" else ACTIVATIONS[name](rows)
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    heads: int
+    epsilon: float
+    activation: str
+    causal: bool = False
+
+
+def _folded(tensors: Tensors, layer: int, shape: Shape) -> dict[str, tuple[Tensor, Tensor]]:
+    """A layer's four weights and biases, which take in its norms' gains, and make a quick GELU a SiLU."""
 
     def linear(*names: str) -> tuple[Tensor, Tensor]:
         weights, biases = ([tensors[f"{layer}.{name}.{kind}"] for name in names] for kind in ("weight", "bias"))
@@ -30,17 +50,17 @@ def _folded(tensors: Tensors, layer: int) -> dict[str, tuple[Tensor, Tensor]]:
         bias = factor * (bias + weight @ shift)
         return weight.mul_(factor * gain), bias
 
-    down, down_bias = linear("mlp.fc2")
+    (down, down_bias), factor = linear("mlp.fc2"), _QUICK_GELU if shape.activation == "quick_gelu" else 1
     return {
         "attend": after_norm("layer_norm1", 1, *(f"self_attn.{part}_proj" for part in "qkv")),
         "mix": linear("self_attn.out_proj"),
-        "up": after_norm("layer_norm2", _GELU, "mlp.fc1"),
-        "down": (down.div_(_GELU), down_bias),
+        "up": after_norm("layer_norm2", factor, "mlp.fc1"),
+        "down": (down.div_(factor), down_bias),
     }
 
 
-def quantised(tensors: Tensors, layers: int) -> dict[str, Tensor]:
-    """The layers in 8 bits, for states that are centred and then turned by `rotation`.
+def quantised(tensors: Tensors, shape: Shape, exact: Container[str]) -> dict[str, Tensor]:
+    """The layers in 8 bits but for the `exact` steps, for states that are centred and then turned by `rotation`.
 
     A few channels of the states are far larger than the rest, and would take all the levels. A random rotation
     spreads them over all channels, and costs nothing once it is part of the weights (Ashkboos et al., QuaRot).
@@ -49,15 +69,15 @@ def quantised(tensors: Tensors, layers: int) -> dict[str, Tensor]:
     rotation = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0))).Q.contiguous()
     centring = rotation - rotation.mean(dim=0)
     made = {"rotation": centring}
-    for layer in range(layers):
-        for name, (weight, bias) in _folded(tensors, layer).items():
+    for layer in range(shape.layers):
+        for name, (weight, bias) in _folded(tensors, layer, shape).items():
             if name in ("attend", "up"):
                 weight = weight @ centring
             else:
                 weight, bias = centring.T @ weight, bias @ centring
             step = f"{layer}.{name}"
             made[f"{step}.bias"] = bias
-            if step == _EXACT:
+            if step in exact:
                 made[f"{step}.weight"] = weight
             else:
                 made[f"{step}.levels"], made[f"{step}.scales"] = quantise(weight)
@@ -68,23 +88,14 @@ def _float_linear(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
     return functional.linear(rows.to(weight.dtype), weight, bias)
 
 
-def _packed_linear(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, "none", [], "")
-    return product
-
-
 def _float_step(weight: Tensor, bias: Tensor) -> _Step:
     """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed."""
-    if weight.device.type == "cpu" and weight.dtype != torch.float16:
-        with suppress(AttributeError, RuntimeError, TypeError):
-            step = partial(_packed_linear, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias)
-            step(weight[:1])
-            return step
-    return partial(_float_linear, weight, bias)
+    packs = weight.device.type == "cpu" and weight.dtype != torch.float16
+    return (packed_linear(weight, bias) if packs else None) or partial(_float_linear, weight, bias)
 
 
 def _integer_step(made: Tensors, step: str) -> _Step:
-    if step == _EXACT:
+    if f"{step}.weight" in made:
         return _float_step(made[f"{step}.weight"], made[f"{step}.bias"])
     return Int8Linear(*(made[f"{step}.{part}"] for part in ("levels", "scales", "bias")))
 
@@ -92,37 +103,62 @@ def _integer_step(made: Tensors, step: str) -> _Step:
 class Layers:
     """The states stay in fp32, whatever the layers compute in. They come out centred, as the next norm leaves them."""
 
-    def __init__(self, layers: list[list[_Step]], heads: int, epsilon: float, rotation: Tensor | None) -> None:
-        self._layers, self._heads, self._epsilon, self._rotation = layers, heads, epsilon, rotation
+    def __init__(self, layers: list[list[_Step]], shape: Shape, rotation: Tensor | None) -> None:
+        self._layers, self._shape, self._rotation = layers, shape, rotation
 
     @classmethod
-    def in_floats(
-        cls, tensors: Tensors, layers: int, heads: int, epsilon: float, dtype: torch.dtype, device: torch.device
-    ) -> "Layers":
+    def in_floats(cls, tensors: Tensors, shape: Shape, dtype: torch.dtype, device: torch.device) -> "Layers":
         steps: list[list[_Step]] = [
-            [_float_step(*(t.to(device, dtype) for t in both)) for both in _folded(tensors, layer).values()]
-            for layer in range(layers)
+            [_float_step(*(t.to(device, dtype) for t in both)) for both in _folded(tensors, layer, shape).values()]
+            for layer in range(shape.layers)
         ]
-        return cls(steps, heads, epsilon, None)
+        return cls(steps, shape, None)
 
     @classmethod
-    def in_integers(cls, made: Tensors, layers: int, heads: int, epsilon: float) -> "Layers":
+    def in_integers(cls, made: Tensors, shape: Shape) -> "Layers":
         """From what `quantised` made."""
-        steps = [[_integer_step(made, f"{layer}.{name}") for name in _STEPS] for layer in range(layers)]
-        return cls(steps, heads, epsilon, made["rotation"])
+        steps = [[_integer_step(made, f"{layer}.{name}") for name in _STEPS] for layer in range(shape.layers)]
+        return cls(steps, shape, made["rotation"])
 
     def _norm(self, states: Tensor) -> Tensor:
         if self._rotation is None:
-            return functional.layer_norm(states, states.shape[1:], eps=self._epsilon)
+            return functional.layer_norm(states, states.shape[1:], eps=self._shape.epsilon)
         power = torch.linalg.vector_norm(states, dim=1, keepdim=True).square_() / states.shape[1]
-        return states * (power + self._epsilon).rsqrt_()
+        return states * (power + self._shape.epsilon).rsqrt_()
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        """(batch, n, width) -> the same."""
+    def __call__(self, tokens: Tensor, read: Tensor | None = None) -> Tensor:
+        """(batch, n, width) -> the same; or with the (batch,) places to `read`, (batch, width) for less work."""
+        (batch, length, width), shape = tokens.shape, self._shape
         states = tokens.flatten(0, 1).clone() if self._rotation is None else tokens.flatten(0, 1) @ self._rotation
-        for attend, mix, up, down in self._layers:
-            qkv = attend(self._norm(states)).view(*tokens.shape[:2], 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-            mixed = functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2])
-            states += mix(mixed.transpose(1, 2).reshape(states.shape))
-            states += down(functional.silu(up(self._norm(states)), inplace=True))
-        return (states if self._rotation is None else states @ self._rotation.T).view_as(tokens)
+        for number, (attend, mix, up, down) in enumerate(self._layers, 1):
+            qkv = attend(self._norm(states)).view(batch, length, 3, shape.heads, -1).permute(2, 0, 3, 1, 4)
+            mixed = functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], is_causal=shape.causal)
+            mixed = mixed.transpose(1, 2).reshape(states.shape)
+            if read is not None and number == shape.layers:
+                rows = torch.arange(batch, device=read.device) * length + read
+                states, mixed = states[rows], mixed[rows]
+            states += mix(mixed)
+            states += down(ACTIVATIONS[shape.activation](up(self._norm(states))))
+        states = states if self._rotation is None else states @ self._rotation.T
+        return states.view(batch, length, width) if read is None else states
+
+
+def sensitive_steps(tensors: Tensors, shape: Shape, probe: Tensor) -> list[str]:
+    """The steps to leave in floats: the first MLP, on which all the rest builds, and those whose inputs
+    have such outliers on the (batch, n, width) probe that 8 bits would lose much of them.
+    """
+    found = ["0.up", "0.down"]
+
+    def watched(name: str, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
+        exact = functional.linear(rows, weight, bias)
+        if name.endswith(("mix", "down")):  # The others read rotated states.
+            error = (Int8Linear(*quantise(weight), bias)(rows.clone()) - exact).norm(dim=1) / exact.norm(dim=1)
+            found.extend([name] if error.square().mean().sqrt() > _MOST_ERROR else [])
+        return exact
+
+    steps: list[list[_Step]] = [
+        [partial(watched, f"{layer}.{name}", *both) for name, both in _folded(tensors, layer, shape).items()]
+        for layer in range(shape.layers)
+    ]
+    Layers(steps, shape, None)(probe)
+    return found

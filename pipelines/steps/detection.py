@@ -11,8 +11,10 @@ from torch import Tensor
 from uncap.cluster.connection import this_node
 from uncap.cluster.outages import Outage, is_passing, patiently
 from uncap.cluster.storage import Location
-from uncap.models.vision.detectors import Detector, DetectorIdentity, load_detector
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.images import ImageTooLarge, UnreadableImage
+from uncap.models.vision.registry import load_vision
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, fingerprint, read_images
 from uncap.pipelines.stored.store import Failure, Row, write_shard
@@ -65,7 +67,7 @@ def detect_files(detector: Detector, images: Sequence[ImageFile], limits: Limits
             coming = start_batch()
             yield from (item for item in batch if isinstance(item, Failure))
             ready = [item for item in batch if isinstance(item, _Prepared)]
-            for item, regions in zip(ready, detector.detect([item.pixels for item in ready]), strict=True):
+            for item, regions in zip(ready, detector.extract([item.pixels for item in ready]), strict=True):
                 yield Row(
                     item.image.id,
                     _source(item.image),
@@ -85,9 +87,9 @@ class Extracted:
 
 
 class ShardExtractor:
-    def __init__(self, store: Location, detector: DetectorIdentity, precision: str, limits: Limits) -> None:
+    def __init__(self, store: Location, detector: VisionIdentity, precision: str, limits: Limits) -> None:
         self.store, self.limits = store, limits
-        self.detector = load_detector(detector, precision)
+        self.detector = load_vision(detector, precision)
 
     def __call__(self, images: Sequence[ImageFile]) -> Extracted:
         outcomes = patiently(lambda: list(detect_files(self.detector, images, self.limits)), images[0].file)

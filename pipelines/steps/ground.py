@@ -23,8 +23,8 @@ from uncap.models.methods import Recipe
 from uncap.models.pairing.base import PairingInputs
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.models.training.examples import Examples
-from uncap.models.vision.detectors import back_end, load_detector
 from uncap.models.vision.detectors.classes import class_queries
+from uncap.models.vision.registry import back_end, load_detector
 from uncap.pipelines.formats.ids import match
 from uncap.pipelines.formats.relationships import Relationships
 from uncap.pipelines.steps.classifier import ConceptClassifier

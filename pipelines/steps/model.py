@@ -13,8 +13,10 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.devices import check_precision
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import Detector, DetectorIdentity, load_detector
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.images import UnreadableImage, normalise
+from uncap.models.vision.registry import load_detector
 from uncap.pipelines.formats.text import require_file
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image
@@ -23,7 +25,7 @@ ImageInput = str | os.PathLike[str] | bytes | Image.Image
 class Model:
     """A trained captioner and its detector, in this process. Made by `uncap.load`."""
 
-    def __init__(self, bundle: Bundle, detector: DetectorIdentity, precision: str) -> None:
+    def __init__(self, bundle: Bundle, detector: VisionIdentity, precision: str) -> None:
         check_precision(precision)
         self._bundle, self._identity, self._precision = bundle, detector, precision
 
@@ -47,7 +49,7 @@ class Model:
         captions: list[str] = []
         prepared = (_pixels(self._detector, number, image) for number, image in enumerate(images, 1))
         while batch := list(islice(prepared, 64)):
-            captions += [caption.text for caption in self._bundle.caption(self._detector.detect(batch))]
+            captions += [caption.text for caption in self._bundle.caption(self._detector.extract(batch))]
         return captions
 
 

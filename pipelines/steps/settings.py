@@ -12,7 +12,8 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import Config, configure, flatten, keys_of, refuse_unknown
 from uncap.models.core.errors import InputError
 from uncap.models.methods import DEFAULT_METHOD, Recipe, make_recipe, method_called
-from uncap.models.vision.detectors import DetectorConfig, back_end
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.registry import back_end
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.stored.runs import FORMAT as RUN_FORMAT

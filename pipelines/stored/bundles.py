@@ -5,7 +5,8 @@ from uncap.models.bundle import MANIFEST, Bundle
 from uncap.models.card import model_card
 from uncap.models.core.errors import InputError
 from uncap.models.core.weights import pin
-from uncap.models.vision.detectors import DetectorIdentity, back_end
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.registry import back_end
 from uncap.pipelines.stored.runs import CONFIG
 
 
@@ -31,7 +32,7 @@ def read_bundle(location: Location) -> Bundle:
     return Bundle.read(lambda name: (folder / name).read(), folder)
 
 
-def detector_of(bundle: Bundle, weights: str | None) -> DetectorIdentity:
+def detector_of(bundle: Bundle, weights: str | None) -> VisionIdentity:
     """The bundle's detector, perhaps with its weights in another place."""
     if not back_end(bundle.detector.name).reads_images:
         raise InputError(

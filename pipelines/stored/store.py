@@ -18,7 +18,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import StoredFormat
-from uncap.models.vision.detectors import DetectorIdentity
+from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.regions import Regions
 
 FORMAT = StoredFormat("region store", 1)
@@ -111,9 +111,7 @@ def read_shard(store: Location, shard: str) -> list[Row]:
 
 
 class Store:
-    def __init__(
-        self, location: Location, detector: DetectorIdentity, shards: list[str], ledger: list[Failure]
-    ) -> None:
+    def __init__(self, location: Location, detector: VisionIdentity, shards: list[str], ledger: list[Failure]) -> None:
         self.location, self.detector, self.shards = location, detector, shards
         self.ledger = {failure.id: failure for failure in ledger}
         self._superseded: list[str] = []
@@ -131,7 +129,7 @@ class Store:
             FORMAT.check(manifest, location)
             lines = (location / LEDGER).read().splitlines() if (location / LEDGER).exists() else []
             ledger = [Failure(**json.loads(line)) for line in lines]
-            return cls(location, DetectorIdentity(**manifest["detector"]), manifest["shards"], ledger)
+            return cls(location, VisionIdentity(**manifest["detector"]), manifest["shards"], ledger)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:

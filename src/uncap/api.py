@@ -33,7 +33,7 @@ def extract(
 ) -> str:
     """Detects the objects in the images that the store `out` lacks, or imports them. Returns the store's path."""
     from uncap.models.core.errors import InputError
-    from uncap.models.vision.detectors import identify
+    from uncap.models.vision.registry import identify
     from uncap.pipelines import extract as stage
     from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
@@ -143,7 +143,7 @@ def fit(
     from uncap.cluster.claims import claimed
     from uncap.cluster.preflight import check_nodes
     from uncap.models.core.errors import InputError
-    from uncap.models.vision.detectors import identify
+    from uncap.models.vision.registry import identify
     from uncap.pipelines import extract as extraction
     from uncap.pipelines import train as training
     from uncap.pipelines.formats.features import read_labels

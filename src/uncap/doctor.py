@@ -79,7 +79,7 @@ def _model_cache() -> Iterator[Finding]:
     from huggingface_hub import constants
 
     from uncap.models.core.weights import cached
-    from uncap.models.vision.detectors import DETECTORS
+    from uncap.models.vision.registry import VISION_MODELS
 
     cache = Path(constants.HF_HUB_CACHE)
     nearest = next(folder for folder in (cache, *cache.parents) if folder.exists())
@@ -87,8 +87,8 @@ def _model_cache() -> Iterator[Finding]:
     usable = free >= 1 and os.access(nearest, os.W_OK)
     advice = "" if usable else ". No detector can be downloaded there; set HF_HOME to a writable folder with room."
     yield Finding("ok" if usable else "note", "model cache", f"{cache}, {free:.0f} GB free{advice}")
-    for name, detector in DETECTORS.items():
-        if not detector.files:
+    for name, detector in VISION_MODELS.items():
+        if not detector.files or name == "clip":  # It has no default weights of its own.
             continue
         if cached(detector.default_weights, detector.files):
             yield Finding("ok", name, f"{detector.default_weights} is downloaded")

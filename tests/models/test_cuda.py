@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from uncap.models.captioners.base import BATCH
-from uncap.models.vision.detectors import load_detector
+from uncap.models.vision.registry import load_detector
 from world import encoded, picture
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -17,7 +17,7 @@ def test_a_gpu_reads_and_detects_what_a_cpu_does(tiny, kind):
     cpu, gpu = load_detector(tiny.identity, "fp32", torch.device("cpu")), load_detector(tiny.identity, "auto")
     (theirs, size), (ours, our_size) = (one.read(encoded(picture(0), kind)) for one in (cpu, gpu))
     assert ours.is_cuda and size == our_size and (ours.cpu().float() - theirs).abs().mean() < 3
-    [expected], [found] = cpu.detect([ours.cpu()]), gpu.detect([ours])
+    [expected], [found] = cpu.extract([ours.cpu()]), gpu.extract([ours])
     assert (found.features.float() @ expected.features.float().T).amax(dim=1).median() > 0.995
 
 

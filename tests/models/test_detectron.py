@@ -11,7 +11,8 @@ import torch
 import uncap
 from processes import serving
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors import DetectorConfig, identify, load_detector
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.registry import identify, load_detector
 from world import CLASSES, SMALL, encoded, make_pictures, picture
 
 ZOO = {"fpn": "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", "c4": "COCO-Detection/faster_rcnn_R_50_C4_1x.yaml"}
@@ -70,7 +71,7 @@ def test_a_batch_gives_the_detections_of_its_own_default_predictor(kind, tmp_pat
         load_detector(identify(DetectorConfig(**model.settings), CLASSES)),
         DefaultPredictor(model.config),
     )
-    for image, ours in zip(images, detector.detect(list(map(detector.prepare, images))), strict=True):
+    for image, ours in zip(images, detector.extract(list(map(detector.prepare, images))), strict=True):
         theirs, ours = predictor(np.array(image)[:, :, ::-1].copy())["instances"], ours.to(torch.float32)
         assert len(ours) == len(theirs) > 0
         torch.testing.assert_close(

@@ -6,10 +6,10 @@ import torch
 from uncap.models.core.devices import inference_dtype
 from uncap.models.core.errors import InputError
 from uncap.models.vision import int8
-from uncap.models.vision.detectors import load_detector
 from uncap.models.vision.detectors.owlvit import _DEVIATION, _MEAN
 from uncap.models.vision.int8 import Int8Linear, quantise
 from uncap.models.vision.regions import corners
+from uncap.models.vision.registry import load_detector
 from world import picture
 
 needs_int8 = pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")
@@ -25,7 +25,7 @@ def test_it_finds_the_features_and_boxes_of_transformers_own_network(tiny):
         grid, _ = theirs.image_embedder((pixels[None] / 255 - mean) / deviation, interpolate_pos_encoding=True)
         features = torch.nn.functional.normalize(theirs.class_head.dense0(grid.flatten(0, 2)), dim=1)
         boxes = corners(theirs.box_predictor(grid.flatten(1, 2), grid, interpolate_pos_encoding=True))[0]
-    ours = detector.detect([pixels])[0].to(torch.float32)
+    ours = detector.extract([pixels])[0].to(torch.float32)
     nearest = torch.cdist(torch.cat([ours.features, ours.boxes], 1), torch.cat([features, boxes], 1)).amin(dim=1)
     assert len(nearest) == 6 and nearest.max() < 0.003
 
@@ -43,7 +43,7 @@ def test_an_8_bit_layer_is_close_and_its_rows_do_not_affect_each_other():
 @needs_int8
 def test_the_8_bit_detector_finds_nearly_the_same_from_its_cache_too(tiny):
     exact, first, cached = (load_detector(tiny.identity, p, torch.device("cpu")) for p in ("fp32", "int8", "int8"))
-    [theirs], [ours], [again] = (one.detect([exact.prepare(picture(1))]) for one in (exact, first, cached))
+    [theirs], [ours], [again] = (one.extract([exact.prepare(picture(1))]) for one in (exact, first, cached))
     assert (ours.features.float() @ theirs.features.float().T).amax(dim=1).median() > 0.995
     assert torch.equal(ours.features, again.features) and not torch.equal(ours.features, theirs.features)
 

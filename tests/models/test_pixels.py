@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from uncap.models.vision import gpu
-from uncap.models.vision.detectors import load_detector
 from uncap.models.vision.images import UnreadableImage, decode, decode_reduced, opened
+from uncap.models.vision.registry import load_detector
 
 PHOTO = Image.fromarray(skimage.data.astronaut()).resize((1500, 1001))
 

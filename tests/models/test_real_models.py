@@ -10,7 +10,8 @@ from uncap.models.metrics.wmd import word_movers
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.translation import translate
-from uncap.models.vision.detectors import DetectorConfig, identify, load_detector
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.registry import identify, load_detector
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +26,10 @@ def photograph(name):
 def test_a_detector_finds_what_is_in_each_photograph_alone_or_in_a_batch(name):
     detector = load_detector(identify(DetectorConfig(name=name)), "fp32")
     prepared = [detector.prepare(photograph(file)) for file in ("chelsea.png", "coffee.png", "motorcycle_left.png")]
-    found, queries = detector.detect(prepared), detector.embed(PHRASES)
+    found, queries = detector.extract(prepared), detector.embed(PHRASES)
     assert [int(detector.logits(regions, queries).amax(dim=0).argmax()) for regions in found] == [0, 1, 2]
     torch.testing.assert_close(
-        detector.detect(prepared[1:2])[0][:5].tensors(), found[1][:5].tensors(), atol=0.01, rtol=0.01
+        detector.extract(prepared[1:2])[0][:5].tensors(), found[1][:5].tensors(), atol=0.01, rtol=0.01
     )
 
 
@@ -37,7 +38,7 @@ def test_stored_regions_give_the_logits_and_boxes_of_transformers_own_owlvit():
 
     detector = load_detector(identify(DetectorConfig(size=768)), "fp32")
     pixels = detector.prepare(photograph("coffee.png"))
-    [regions] = detector.detect([pixels])
+    [regions] = detector.extract([pixels])
     mean, deviation = torch.tensor([[0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]])[
         ..., None, None
     ]

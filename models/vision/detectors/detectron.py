@@ -18,7 +18,8 @@ from torch import Tensor
 
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors.base import Detector, DetectorConfig, DetectorIdentity
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.detectors.base import Detector, DetectorConfig
 from uncap.models.vision.detectors.classes import class_logits, class_queries
 from uncap.models.vision.images import is_blank
 from uncap.models.vision.regions import Regions
@@ -99,13 +100,13 @@ class Detectron(Detector):
     sure_logit = 0.0
 
     @classmethod
-    def identify(cls, config: DetectorConfig, classes: Sequence[str] = ()) -> DetectorIdentity:
+    def identify(cls, config: DetectorConfig, classes: Sequence[str] = ()) -> VisionIdentity:
         _require()
         model = _read_config(config.model or _USUAL)
         weights = config.weights or model.MODEL.WEIGHTS
         weights = weights if "://" in weights else os.fspath(Path(weights).expanduser().absolute())
         model.MODEL.WEIGHTS, names = "", _classes(model, classes)
-        return DetectorIdentity(
+        return VisionIdentity(
             name=config.name,
             weights=weights,
             revision=None,
@@ -119,14 +120,14 @@ class Detectron(Detector):
         )
 
     @classmethod
-    def locate(cls, identity: DetectorIdentity) -> Path:
+    def locate(cls, identity: VisionIdentity) -> Path:
         _require()
         file = _weights_file(identity.weights)
         if _checksum(file, identity.architecture, identity.classes) != identity.checksum:
             raise InputError(f"{identity.weights} is not the weights of {identity}. Name the file that they were.")
         return file
 
-    def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
+    def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         super().__init__(identity, precision, device)
         import yaml
         from detectron2.checkpoint import DetectionCheckpointer
@@ -156,7 +157,7 @@ class Detectron(Detector):
         resized = image.resize((max(1, width), max(1, height)), Image.Resampling.BILINEAR)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
-    def _detect(self, pixels: Tensor) -> Regions:
+    def _extract(self, pixels: Tensor) -> Regions:
         levels = (pixels * 255).round()
         levels = levels.flip(1) if self.config.INPUT.FORMAT == "BGR" else levels
         images, heads = self.network.preprocess_image([{"image": image} for image in levels]), self.network.roi_heads

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from uncap.models.core.errors import InputError
 from uncap.models.core.weights import quiet_loading
-from uncap.models.vision.detectors.base import SQUARE, Detector, DetectorIdentity, standardise
+from uncap.models.vision.base import SQUARE, VisionIdentity, standardise
+from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.detectors.classes import class_logits, class_queries
 from uncap.models.vision.regions import Regions, corners
 
@@ -47,7 +48,7 @@ class Detr(Detector):
     found_logit = -1.0
     sure_logit = 0.0
 
-    def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
+    def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
         super().__init__(identity, precision, device)
@@ -75,7 +76,7 @@ class Detr(Detector):
         head = self.network.class_labels_classifier
         return head.in_features, head.out_features - 1
 
-    def _detect(self, pixels: Tensor) -> Regions:
+    def _extract(self, pixels: Tensor) -> Regions:
         with self._autocast():
             states = self.network.model(standardise(pixels, _MEAN, _DEVIATION)).last_hidden_state
         states = states.float()

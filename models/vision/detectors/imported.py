@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from uncap.models.core.errors import InputError
-from uncap.models.vision.detectors.base import Detector, DetectorConfig, DetectorIdentity
+from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.detectors.base import Detector, DetectorConfig
 from uncap.models.vision.detectors.classes import class_queries
 from uncap.models.vision.regions import Regions
 
@@ -29,24 +30,24 @@ class Imported(Detector):
     default_weights = ""
     files = ()
     preprocessing = selection = "imported-1"
-    track = "caption-free"
+    track = "from a detector that may or may not have seen captions"
     found_logit = -2.0
     sure_logit = -1.0
     reads_images = False
 
     @classmethod
-    def identify(cls, config: DetectorConfig, classes: Sequence[str] = ()) -> DetectorIdentity:
+    def identify(cls, config: DetectorConfig, classes: Sequence[str] = ()) -> VisionIdentity:
         raise InputError("imported is no detector that reads images. Import its regions with --from-features FILE.")
 
     @classmethod
-    def locate(cls, identity: DetectorIdentity) -> Path:
+    def locate(cls, identity: VisionIdentity) -> Path:
         return Path()
 
     @property
     def widths(self) -> tuple[int, int]:
         return self.identity.size, 6
 
-    def _detect(self, pixels: Tensor) -> Regions:
+    def _extract(self, pixels: Tensor) -> Regions:
         raise InputError("imported regions come from no detector that uncap can run. Caption a store (--store).")
 
     def embed(self, phrases: Sequence[str]) -> Tensor:

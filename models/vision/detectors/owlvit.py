@@ -19,12 +19,14 @@ from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.weights import quiet_loading, remembered
 from uncap.models.text.generic import generic_terms
-from uncap.models.vision.detectors.base import SQUARE, Detector, DetectorIdentity, standardise
-from uncap.models.vision.layers import Layers, quantised
+from uncap.models.vision.base import SQUARE, VisionIdentity, standardise
+from uncap.models.vision.detectors.base import Detector
+from uncap.models.vision.layers import Layers, Shape, quantised
 from uncap.models.vision.regions import Regions, corners
 
 _MEAN, _DEVIATION = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 _LAYERS = "owlvit.vision_model.encoder.layers."
+_EXACT = "0.down"  # Its input has such outliers that, in 8 bits, it would make over half of the whole tower's error.
 # A config file may leave out what has its usual value.
 _VISION = {
     "hidden_act": "quick_gelu",
@@ -57,7 +59,7 @@ class OwlVit(Detector):
     absent_logit = -25.0
     quantises = True
 
-    def __init__(self, identity: DetectorIdentity, precision: str, device: torch.device) -> None:
+    def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         """The image side needs no transformers, whose import alone takes seconds."""
         super().__init__(identity, precision, device)
         config = _VISION | json.loads((self.folder / "config.json").read_text())["vision_config"]
@@ -71,12 +73,12 @@ class OwlVit(Detector):
             if not name.startswith((_LAYERS, "owlvit.text"))
         }
         self._epsilon, self._patch = config["layer_norm_eps"], config["patch_size"]
-        sizes = (config["num_hidden_layers"], config["num_attention_heads"], self._epsilon)
+        shape = Shape(config["num_hidden_layers"], config["num_attention_heads"], self._epsilon, "quick_gelu")
         if self.dtype == torch.int8:
-            made = remembered(f"int8-2-{identity.checksum}", lambda: quantised(layers, sizes[0]))
-            self._layers = Layers.in_integers(made, *sizes)
+            made = remembered(f"int8-2-{identity.checksum}", lambda: quantised(layers, shape, [_EXACT]))
+            self._layers = Layers.in_integers(made, shape)
         else:
-            self._layers = Layers.in_floats(layers, *sizes, self.dtype, device)
+            self._layers = Layers.in_floats(layers, shape, self.dtype, device)
         self._side = identity.size // self._patch
 
     @property
@@ -116,7 +118,7 @@ class OwlVit(Detector):
         states = self._norm("post_layernorm", self._layers(states))
         return self._norm("layer_norm", states[:, 1:] * states[:, :1])
 
-    def _detect(self, pixels: Tensor) -> Regions:
+    def _extract(self, pixels: Tensor) -> Regions:
         tokens = self._tokens(pixels)
         shift, scale = (self._linear(f"class_head.logit_{name}", tokens) for name in ("shift", "scale"))
         candidates = Regions.of(

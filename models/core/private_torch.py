@@ -1,0 +1,45 @@
+"""Every private name of torch's that uncap relies on. Where one has gone, a slower public path takes its place."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import torch
+from torch import Tensor
+
+CHANGED = (AttributeError, RuntimeError, TypeError)
+"""What a call raises once torch has renamed it or changed its arguments."""
+
+
+def cpu_has_bf16() -> bool:
+    with suppress(*CHANGED):
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return False
+
+
+def _packed_product(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, "none", [], "")
+    return product
+
+
+def packed_linear(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor] | None:
+    """A linear layer on oneDNN, with its weights laid out once; None where this torch cannot do that."""
+    with suppress(*CHANGED):
+        layer = partial(_packed_product, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias)
+        layer(weight[:1])
+        return layer
+    return None
+
+
+def packed_int8_product(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """(out, in) int8 weights and their scales -> a product with (n, in) bytes. `int8.available` guards it."""
+    packed = torch.ops.onednn.qlinear_prepack(levels, [256, levels.shape[1]])
+    zeros = torch.zeros(len(scales), dtype=torch.long)
+
+    def multiply(rows: Tensor) -> Tensor:
+        sums: Tensor = torch.ops.onednn.qlinear_pointwise(
+            rows, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return sums
+
+    return multiply

@@ -1,0 +1,1 @@
+"""Image-text encoders: an image and a sentence that describes it get nearby embeddings."""
