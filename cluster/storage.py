@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import re
+import shutil
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -162,6 +164,13 @@ class Location:
                 return data
         raise OSError(f"{self} changes each time that it is read. Wait for whatever is writing it.")
 
+    def head(self) -> bytes:
+        """Its first 4 kB, or nothing if it cannot be read."""
+        try:
+            return self.read_with(lambda file: bytes(file.read(4096)))
+        except (OSError, UnicodeError):
+            return b""
+
     def make_folder(self) -> None:
         if self.local:
             if "runtime_resources" in self.local.parts and "working_dir_files" in self.local.parts:
@@ -179,7 +188,15 @@ class Location:
         if self.is_folder():
             raise Unavailable(f"{self} is a folder. Name a file.")
         self.parent.make_folder()
-        if self.local and not os.access(self.local.parent, os.W_OK):
+        if not self.local:
+            return
+        target = Path(os.path.realpath(self.local))
+        if os.path.lexists(target) and not target.is_file():
+            raise Unavailable(f"{self} is a device, a pipe or a looped link. Name a file.")
+        # Renaming would replace a read-only file all the same, and root may write to any.
+        if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK, effective_ids=True)):
+            raise Unavailable(f"{self} is read-only. Choose another place, or make it writable.")
+        if not os.access(target.parent, os.W_OK | os.X_OK, effective_ids=True):
             raise Unavailable(f"{self} cannot be written: permission was denied. Choose another place.")
 
     def _draft(self) -> Location:
@@ -195,18 +212,24 @@ class Location:
             aside.submit(send).result()
 
     def write(self, data: bytes) -> None:
-        """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place."""
+        """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place.
+
+        A link stays a link, and a file keeps its mode.
+        """
         if not self.local:
             self._patiently(lambda: self._upload(data))
             return
         self.parent.make_folder()
-        draft = Path(self._draft().key)
+        target = Path(os.path.realpath(self.local))
+        draft = Path(Location.of(target)._draft().key)
         try:
             with draft.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.local)
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self)) from error
         finally:

@@ -31,10 +31,13 @@ _METRICS = {"wmd": word_movers, "graph": graph_scores, "spice": spice}
 
 @dataclass(frozen=True)
 class References:
+    """column: what --column gave, which may also name a column of the command's other files."""
+
     file: Location
     texts: dict[str, list[str]]
     names: dict[str, tuple[str, ...]]
     language: str
+    column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,12 +65,13 @@ def read_references(file: Location, limits: Limits, column: str | None, split: s
     sample = [split_words(found[0]) for found in list(texts.values())[:200]]
     if language == "en" and 2 * sum(is_unspaced(words[0]) for words in sample) > len(sample):
         raise InputError(f"{file} is written without spaces, so not in English. Add --language, such as --language zh.")
-    return References(file, dict(texts), names, language)
+    return References(file, dict(texts), names, language, column)
 
 
 def evaluate(file: Location, references: References, limits: Limits) -> Evaluation:
     given: dict[str, Record] = {}
-    for record in require_images(read_records(file, limits, predictions=True).kept, file, "captions"):
+    records = read_records(file, limits, column=references.column, strict=False, predictions=True).kept
+    for record in require_images(records, file, "captions"):
         if (first := given.setdefault(canonical(record.image[0]), record)) is not record:
             twice = " and ".join(dict.fromkeys([first.image[0], record.image[0]]))
             raise InputError(f"{file} has two captions for one image, {twice}. Keep one caption an image.")
@@ -125,9 +129,11 @@ class Extras:
         names = {name: other_names(name) for name in classes}
         if synonyms:
             names = {name: [] for name in classes} | read_synonyms(synonyms, limits)
-        records = read_records(sentences, limits, default_split="train").kept if sentences else []
-        corpus = {tuple(split_words(sentence)) for record in records for sentence in clean(record.text)}
-        return cls(Chair(names) if instances else None, held, corpus if sentences else None, metrics)
+        corpus = None
+        if sentences:
+            records = read_records(sentences, limits, column=references.column, strict=False, default_split="train")
+            corpus = {tuple(split_words(sentence)) for record in records.kept for sentence in clean(record.text)}
+        return cls(Chair(names) if instances else None, held, corpus, metrics)
 
 
 def figures(evaluations: Sequence[Evaluation], references: References, extras: Extras) -> dict[str, float]:

@@ -1,16 +1,19 @@
 """The one image decoder: any ordinary picture file -> upright 8-bit RGB."""
 
 import io
+import re
+import struct
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from uncap.models.core.errors import InputError
+from uncap.models.vision.rasters import Raster, Unsettled, eight_bits, open_raster
 
 MAX_MEGAPIXELS = 200.0
 BLANK_LEVELS = 4
@@ -21,6 +24,8 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 # Pillow would hand EPS to Ghostscript, which is no thing to do with strangers' files.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # By EXIF's orientation.
+_END_OF_JPEG = b"\xff\xd9"
 
 
 class UnreadableImage(InputError):
@@ -28,12 +33,12 @@ class UnreadableImage(InputError):
 
 
 class ImageTooLarge(UnreadableImage):
-    """Refused from its header alone."""
+    """Refused from its header alone, for want of a setting or an extra. Another run may read it."""
 
 
-def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
+def decode(data: bytes, max_megapixels: float = MAX_MEGAPIXELS, bands: Sequence[int] = ()) -> Image.Image:
     """The first frame, recognised by content."""
-    with opened(data, max_megapixels) as image:
+    with opened(data, max_megapixels, bands) as image:
         return normalise(image)
 
 
@@ -44,13 +49,12 @@ def decode_reduced(header: Image.Image, side: int) -> tuple[Image.Image, tuple[i
         picture = normalise(header)
         return picture, picture.size
     header.draft(None, (side, side))
-    turned = header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return normalise(header), (height, width) if turned else (width, height)
+    return normalise(header), (height, width) if _orientation(header) in (5, 6, 7, 8) else (width, height)
 
 
 @contextmanager
-def opened(data: bytes, max_megapixels: float) -> Iterator[Image.Image]:
-    """An image of which only the header has been read. Any failure inside the block is the image's."""
+def opened(data: bytes, max_megapixels: float, bands: Sequence[int] = ()) -> Iterator[Image.Image]:
+    """An image of which only the header has been read. Any failure inside the block, but of memory, is the image's."""
     if not data:
         raise UnreadableImage("the file is empty")
     # Pillow's own guard is one global, and would refuse images that our limit allows.
@@ -58,44 +62,50 @@ def opened(data: bytes, max_megapixels: float) -> Iterator[Image.Image]:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
     too_large = f"it is over the limit of {max_megapixels:g} megapixels (limits.megapixels)"
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > max_megapixels * 1e6:
+        image = open_raster(data, bands) or Image.open(io.BytesIO(data), formats=_FORMATS)
+        if (image.cost if isinstance(image, Raster) else image.width * image.height) > max_megapixels * 1e6:
             raise ImageTooLarge(too_large)
-        yield image
-    except UnreadableImage:
+        unended = isinstance(image, JpegImageFile) and data.rfind(_END_OF_JPEG) < data.rfind(b"\xff\xda")
+        yield _with_end(data) if unended else image
+    except (UnreadableImage, MemoryError):
         raise
-    except Image.DecompressionBombError:
-        raise ImageTooLarge(too_large) from None
+    except (Image.DecompressionBombError, Unsettled) as error:
+        raise ImageTooLarge(str(error) if isinstance(error, Unsettled) else too_large) from None
     except UnidentifiedImageError:
         page = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
         raise UnreadableImage("it is a web page, not an image" if page else "it is in no known image format") from None
-    except Exception as error:  # Each of Pillow's codecs fails in a way of its own.
+    except Exception as error:  # Each codec fails in a way of its own.
+        if re.search(r"(?i)out.?of.?memory|(?:insufficient|not enough) memory|memory allocation", str(error)):
+            raise MemoryError(str(error)) from error
         raise UnreadableImage(f"it is truncated or damaged ({error})") from None
+
+
+def _with_end(data: bytes) -> Image.Image:
+    """A JPEG without its end marker has all its pixels if they do not depend on what is put in its place."""
+    whole, *endings = (Image.open(io.BytesIO(data + end + _END_OF_JPEG)) for end in (b"", b"", b"\xaa" * 256))
+    if len({(image.draft(None, (1, 1)), image.tobytes()) for image in endings}) > 1:
+        raise EOFError("it ends before its last pixels")
+    return whole
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(SyntaxError, TypeError, ValueError, struct.error):  # Damaged metadata spoils no pixel.
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
 
 
 def normalise(image: Image.Image) -> Image.Image:
     """Upright, 8-bit and RGB, with anything transparent composited on white. The argument is not changed."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _to_eight_bits(image)
+    image = image.read() if isinstance(image, Raster) else image
+    image.load()  # Pillow turns a TIFF as it loads it.
+    turn = _TURNS.get(_orientation(image))
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow's `convert` would clip these.
+        grey = eight_bits(levels := np.asarray(image))
+        grey[levels == image.info.get("transparency", np.nan)] = 255
+        image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey -> 8-bit grey, where Pillow's `convert` would clip."""
-    levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    peak = float(levels.max())
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit and float files state no range, so take the smallest usual one that holds them.
-        usual = (1.0, 255.0, 65535.0) if image.mode == "F" else (255.0, 65535.0)
-        white = next((top for top in usual if peak <= top), peak)
-    grey = np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[levels == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+    return (image if turn is None else image.transpose(turn)).convert("RGB")
 
 
 def is_blank(image: Image.Image) -> bool:

@@ -1,9 +1,11 @@
 """Writing captions in the format that the output's name asks for."""
 
+import contextlib
 import csv
 import io
 import json
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +20,10 @@ from uncap.pipelines.formats.ids import result_id
 from uncap.pipelines.formats.sources import ImageFile
 
 Captions = Mapping[str, Caption]
+
+_WRITTEN = re.compile(
+    rb'(?:\xef\xbb\xbf)?image_id,caption,status,reason|\[\s*\]|(?:\[\n)?\{"image_id": .*?, "caption": '
+)
 
 
 def results(captions: Captions) -> list[dict[str, Any]]:
@@ -83,6 +89,16 @@ def writer_for(out: Location) -> Callable[[Captions], bytes]:
     if (suffix := posixpath.splitext(name)[1]) not in _WRITERS:
         raise InputError(f"{out} does not say which format to write. End its name in {', '.join(_WRITERS)}.")
     return _WRITERS[suffix]
+
+
+def holds_captions(file: Location) -> bool:
+    """Whether it begins as a file that one of the writers here made."""
+    head = file.head()
+    if head.startswith(b"PAR1"):
+        with contextlib.suppress(pyarrow.ArrowException, OSError):
+            names = file.read_with(lambda stream: parquet.read_schema(stream).names)
+            return bool(names[:4] == ["image_id", "caption", "status", "reason"])
+    return _WRITTEN.match(head) is not None
 
 
 def sidecar_files(images: Sequence[ImageFile]) -> dict[str, Location]:

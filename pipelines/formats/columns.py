@@ -1,5 +1,8 @@
 """Which of a table's columns holds the text, and which names the image."""
 
+import ast
+import contextlib
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,59 +10,49 @@ from typing import Any
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.text.words import split
+from uncap.pipelines.formats.ids import EXTENSION
 
-TEXT_NAMES = {
-    *(
-        "caption",
-        "captions",
-        "text",
-        "sentence",
-        "sentences",
-        "comment",
-        "description",
-        "reference",
-        "references",
-    ),
-    *("prediction", "generated_text", "alt", "alt_text", "raw", "légende", "texte", "phrase"),
-}
-# In the order in which they are trusted.
-_ID_NAMES = (
-    *(
-        "cocoid",
-        "image_id",
-        "file_name",
-        "filename",
-        "image_name",
-        "image",
-        "img",
-        "image_path",
-        "file",
-        "path",
-    ),
-    *("photo", "picture", "img_id", "id", "key", "url", "image_url"),
-)
-ID_NAMES = set(_ID_NAMES)
 _PREDICTIONS = {"prediction", "generated_text"}
-_FILE = re.compile(r"[^\t]*\.(?:jpe?g|png|gif|webp|bmp|tiff?|avif|hei[cf])(?:\.\d+)?(?:#\w+)*", re.IGNORECASE)
-_ADDRESS_OR_NUMBER = re.compile(r"\w+://\S+|[\d\s.,:/#_-]*\d|\w*\d\w*(?:#\d+)?", re.ASCII)
+TEXT_NAMES = _PREDICTIONS | {"caption", "captions", "text", "sentence", "sentences", "comment", "description", "raw"}
+TEXT_NAMES |= {"reference", "references", "alt", "alt_text", "title", "prompt", "légende", "texte", "phrase"}
+# In the order in which they are trusted.
+_ID_NAMES = ["cocoid", "image_id", "file_name", "filename", "image_name", "image", "img", "image_path", "file", "path"]
+_ID_NAMES += ["photo", "picture", "img_id", "id", "key", "sku", "url", "image_url"]
+ID_NAMES = set(_ID_NAMES)
+_NO_TEXT = re.compile(r"reason|(?:.*_)?(?:id|at|date|time|timestamp|address|street|url|link|email|path)_?\d*")
+_FILE = re.compile(rf"[^\t]*{EXTENSION}(?:\.\d+)?(?:#\w+)*", re.IGNORECASE)
+_ADDRESS = re.compile(r"\w+://\S+|[\w.+-]++@\w[\w.-]+|/\S+")
+_CODE = re.compile(r"[\d\s.,:/#_+-]*\d|(?=\S*\d)[\w.:+#-]+", re.ASCII)
+_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)++[\])]")
 
 
 def normal_name(name: str) -> str:
     return "_".join(name.strip(' "').lower().replace("-", " ").split())
 
 
+def is_pointer(cell: str) -> bool:
+    """An image file's name, or an address."""
+    return len(cell) < 2000 and bool(_FILE.fullmatch(cell.strip()) or _ADDRESS.fullmatch(cell.strip()))
+
+
 def is_reference(cell: str) -> bool:
-    """A file name, an address, a number or a code: something that points at an image and says nothing."""
-    cell = cell.strip()
-    return len(cell) < 2000 and bool(_FILE.fullmatch(cell) or _ADDRESS_OR_NUMBER.fullmatch(cell))
+    """That, or a number, a date or a code: something that says nothing."""
+    return is_pointer(cell) or (len(cell) < 200 and bool(_CODE.fullmatch(cell.strip())))
 
 
 def texts_in(cell: Any) -> list[str]:
-    """A cell may hold one text or a list of them, each perhaps wrapped in an object."""
+    """A cell holds a text or a list of them, each perhaps in an object; or that as JSON or Python prints it."""
     if isinstance(cell, str):
+        if cell.startswith(("[", "{", "(")):
+            with contextlib.suppress(ValueError, RecursionError):
+                return texts_in(json.loads(cell))
+            with contextlib.suppress(ValueError, SyntaxError):
+                if _LIST.fullmatch(cell):  # Item by item, since NumPy prints no commas.
+                    return [ast.literal_eval(item) for item in _ITEM.findall(cell)]
         return [cell]
     if isinstance(cell, Mapping):
-        return next(([cell[key]] for key in ("raw", "caption", "text") if isinstance(cell.get(key), str)), [])
+        return next((texts_in(cell[key]) for key in ("raw", "caption", "text") if cell.get(key)), [])
     return [text for part in cell for text in texts_in(part)] if isinstance(cell, list) else []
 
 
@@ -67,43 +60,57 @@ def _sample(cells: Sequence[Any]) -> list[str]:
     return [text for cell in cells[:: len(cells) // 200 + 1] for text in texts_in(cell) if text.strip()]
 
 
-def _is_prose(cells: Sequence[Any]) -> bool:
-    texts = _sample(cells)
-    return 2 * sum(not is_reference(text) and len(split(text[:200])) >= 3 for text in texts) > len(texts)
+def _is_prose(text: str) -> bool:
+    """In any language, a date has a digit for every three letters."""
+    wordy = len(split(text)) >= 3 and sum(map(str.isalpha, text)) > 3 * sum(map(str.isdigit, text))
+    return wordy and not is_reference(text)
 
 
 def text_columns(
-    columns: Mapping[str, Sequence[Any]], file: Location, wanted: str | None, predictions: bool
+    columns: Mapping[str, Sequence[Any]],
+    file: Location,
+    wanted: str | None,
+    predictions: bool,
+    option: str,
+    strict: bool,
 ) -> list[str]:
     """Usually one; several where they are numbered, as in caption_1, caption_2."""
-    names = list(columns)
-    if wanted is not None:
-        chosen = [name for name in names if normal_name(name) == normal_name(wanted)]
-        if not chosen and wanted in map(str, range(1, len(names) + 1)):
-            chosen = [names[int(wanted) - 1]]
-        if not chosen:
-            raise InputError(f"{file} has no column called {wanted}. Give --column one of: {', '.join(names)}.")
-        return chosen[:1]
-    named = [name for name in names if normal_name(name) in TEXT_NAMES and any(map(texts_in, columns[name]))]
-    prose = [name for name in names if normal_name(name) not in ID_NAMES | {"reason"} and _is_prose(columns[name])]
+    names = {name: normal_name(name) for name in columns}
+    texts = {name: _sample(columns[name]) for name in names}
+    named = [name for name in names if names[name] in TEXT_NAMES and any(map(texts_in, columns[name]))]
+    prose = [name for name in names if 2 * sum(_is_prose(text[:200]) for text in texts[name]) > len(texts[name])]
+    prose = [name for name in prose if names[name] not in ID_NAMES and not _NO_TEXT.fullmatch(names[name])]
     candidates = list(dict.fromkeys(prose + [name for name in named if predictions or not prose]))
     # A file may hold a system's output beside the references.
-    candidates = [name for name in candidates if (normal_name(name) in _PREDICTIONS) == predictions] or candidates
+    written = [name for name in candidates if names[name] in _PREDICTIONS]
+    candidates = (written if predictions else [name for name in candidates if name not in written]) or candidates
+    if wanted is not None:
+        allowed = names if strict else candidates + ([] if predictions else named)
+        for one in map(normal_name, [wanted, *wanted.split(",")]):
+            if chosen := [n for place, n in enumerate(names, 1) if one in (names[n], str(place)) and n in allowed]:
+                return chosen[:1]
+        if strict:
+            raise InputError(f"{file} has no column called {wanted}. Give {option} one of: {', '.join(names)}.")
     if not candidates:
-        raise InputError(f"{file} has no column of sentences. Give --column one of: {', '.join(names[:20])}.")
-    stems = {normal_name(name).rstrip("0123456789_") for name in candidates}
+        raise InputError(f"{file} has no column of sentences. Give {option} one of: {', '.join([*names][:20])}.")
+    stems = {names[name].rstrip("0123456789_") for name in candidates}
     if len(candidates) > 1 and not (len(stems) == 1 and stems <= TEXT_NAMES):
-        raise InputError(f"{file} has several columns of text: {', '.join(candidates)}. Choose one with --column.")
+        cure = f"{option} {wanted},NAME" if wanted else option
+        raise InputError(f"{file} has several columns of text: {', '.join(candidates)}. Choose one with {cure}.")
     return candidates
+
+
+def file_columns(columns: Mapping[str, Sequence[Any]]) -> list[str]:
+    samples = {name: _sample(cells) for name, cells in columns.items()}
+    return [
+        name for name, cells in samples.items() if 2 * sum(bool(_FILE.fullmatch(c.strip())) for c in cells) > len(cells)
+    ]
 
 
 def id_columns(columns: Mapping[str, Sequence[Any]], texts: Sequence[str]) -> list[str]:
     """The columns that name the image, the most trusted first."""
-    others = [name for name in columns if name not in texts]
+    others = {name: cells for name, cells in columns.items() if name not in texts}
     named = [name for known in _ID_NAMES for name in others if normal_name(name) == known]
-    files = [
-        name for name in others if (cells := _sample(columns[name])) and all(_FILE.fullmatch(c.strip()) for c in cells)
-    ]
     # A bare "id" often numbers the rows, so any other way to name the image is better.
-    sure = list(dict.fromkeys([name for name in named if normal_name(name) not in ("id", "key")] + files))
-    return sure or named or others[:1]
+    sure = [name for name in named if normal_name(name) not in ("id", "key", "sku")] + file_columns(others)
+    return list(dict.fromkeys(sure)) or named or list(others)[:1]

@@ -14,9 +14,16 @@ from pyarrow import parquet
 from uncap.cluster.storage import Location
 from uncap.models.vision.images import ImageTooLarge
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.text import encoding_of
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError)
 """What a damaged, encrypted or truncated container raises."""
+
+_ZIPPED_IN = "ascii utf-8 cp850 cp866 cp932 cp949 gb18030 big5hkscs"
+
+
+class NoImages(Exception):
+    """A Parquet file has no column of bytes."""
 
 
 class Member(NamedTuple):
@@ -44,9 +51,7 @@ def list_members(file: Location, kind: str, limits: Limits) -> Iterator[Member]:
     info = file.info()
     with file.open() as stream:
         if kind == "zip":
-            for number, entry in enumerate(zipfile.ZipFile(stream).infolist()):
-                if not entry.is_dir():
-                    yield Member(entry.filename, (number,), f"{entry.file_size}:{entry.CRC}")
+            yield from _zip_members(zipfile.ZipFile(stream).infolist(), file, limits)
         elif kind == "tar":
             with tarfile.open(fileobj=stream) as archive:
                 for member in archive:
@@ -60,13 +65,24 @@ def list_members(file: Location, kind: str, limits: Limits) -> Iterator[Member]:
             yield from _parquet_members(parquet.ParquetFile(stream), f"{info.size}:{info.mtime_ns}")
 
 
+def _zip_members(entries: list[zipfile.ZipInfo], file: Location, limits: Limits) -> Iterator[Member]:
+    """A name without the flag for UTF-8 is in the encoding of the system that packed it."""
+    unmarked = {
+        e: e.filename.encode("cp437") for e in entries if e.filename == e.orig_filename and not e.flag_bits & 0x800
+    }
+    encoding = encoding_of(b"\n".join(unmarked.values()), file, limits, _ZIPPED_IN)
+    for number, entry in enumerate(entries):
+        name = unmarked[entry].decode(encoding, "backslashreplace") if entry in unmarked else entry.filename
+        yield from [] if name.endswith("/") else [Member(name, (number,), f"{entry.file_size}:{entry.CRC}")]
+
+
 def _image_column(table: parquet.ParquetFile) -> str:
     for column in table.schema_arrow:
         if pyarrow.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
             return f"{column.name}.bytes"
         if pyarrow.types.is_binary(column.type) or pyarrow.types.is_large_binary(column.type):
             return str(column.name)
-    raise pyarrow.ArrowInvalid("it has no column of image bytes")
+    raise NoImages
 
 
 def _leaf(table: parquet.ParquetFile, group: int, path: str) -> Any:
@@ -79,7 +95,7 @@ def _parquet_members(table: parquet.ParquetFile, stamp: str) -> Iterator[Member]
     path = _image_column(table).removesuffix(".bytes") + ".path"
     places = [(g, row) for g in range(table.num_row_groups) for row in range(table.metadata.row_group(g).num_rows)]
     names = [str(number) for number in range(len(places))]
-    for column in (path, "file_name", "filename", "image_id", "id"):
+    for column in (path, "file_name", "filename", "image_id", "id", "key"):
         if column in leaves:
             cells = [cell for group in range(table.num_row_groups) for cell in _leaf(table, group, column).to_pylist()]
             if None not in cells and len(set(cells)) == len(cells):

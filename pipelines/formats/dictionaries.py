@@ -1,6 +1,5 @@
 """Bilingual dictionaries: CC-CEDICT, MUSE, and any two columns of which one is English."""
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from uncap.models.text.english import is_known
 from uncap.models.text.foreign import Dictionary
 from uncap.models.text.words import join, split
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.tables import delimiter_of, rows_of
 from uncap.pipelines.formats.text import read_text
 
 _CEDICT = re.compile(r"(\S+) (\S+) \[([^\]]*)\] /(.*)/")
@@ -33,11 +33,8 @@ def _cedict(entries: list[re.Match[str]]) -> Iterator[tuple[str, str]]:
 
 
 def _columns(lines: list[str], file: Location) -> Iterator[tuple[str, str]]:
-    delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in lines) > len(lines)), " ")
-    try:
-        rows = [[cell for cell in next(csv.reader([line], delimiter=delimiter)) if cell.strip()] for line in lines]
-    except csv.Error:
-        rows = []
+    delimiter = delimiter_of(text := "\n".join(lines)) or " "
+    rows = [[cell for cell in row if cell.strip()] for row in rows_of(text, delimiter)]
     # Further columns are remarks; but between spaces, a third cell is part of a phrase with no telling whose.
     rows = [row[:2] for row in rows if len(row) == 2 or (len(row) > 2 and delimiter != " ")]
     if 2 * len(rows) <= len(lines):

@@ -1,7 +1,6 @@
 """Bottom-up features, in TSV files of 10 or 6 columns or in .npz files, read one image at a time."""
 
 import base64
-import gzip
 import io
 import zipfile
 import zlib
@@ -16,7 +15,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.text import parse_json, read_text, require_file
+from uncap.pipelines.formats.text import parse_json, read_text, require_file, unpacked
 
 # A row of 100 boxes with 2,048 features is 1.1 MB, so the limit on a line of text would not do.
 _LONGEST_ROW = 64 << 20
@@ -89,9 +88,8 @@ def _from_npz(data: bytes, limits: Limits) -> Features:
         return next((arrays[name] for name in names if name in arrays), None)
 
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > limits.most_unpacked(
-            len(data)
-        ):
+        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+        if sum(member.file_size for member in members) > limits.most_unpacked(len(data)):
             raise ValueError(f"it unpacks to over {limits.expansion:g} times its size (limits.expansion)")
         arrays = np.load(io.BytesIO(data), allow_pickle=False)
         boxes, features = first("bbox", "boxes"), first("x", "features", "feat")
@@ -106,20 +104,13 @@ def _from_npz(data: bytes, limits: Limits) -> Features:
 
 
 def _rows(file: Location) -> Iterator[Entry]:
-    require_file(file)
-    with file.open() as raw:
-        packed = raw.read(2) == b"\x1f\x8b"
-        raw.seek(0)
-        stream = gzip.GzipFile(fileobj=raw) if packed else io.BufferedReader(raw, 1 << 20)
-        try:
-            for line in iter(partial(stream.readline, _LONGEST_ROW), b""):
-                cells = line.strip().removeprefix(b"\xef\xbb\xbf").split(b"\t")
-                if len(line) == _LONGEST_ROW:
-                    raise InputError(f"{file} has a line of over 64 MB, so it is no bottom-up file. Check the path.")
-                if cells[0] not in (b"", b"img_id", b"image_id"):
-                    yield Entry(cells[0][:200].decode(errors="replace"), line.strip(), partial(_from_row, cells))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{file} is a damaged gzip file ({error}). Fetch or pack it again.") from None
+    with unpacked(file) as stream:
+        for line in iter(partial(stream.readline, _LONGEST_ROW), b""):
+            cells = line.strip().removeprefix(b"\xef\xbb\xbf").split(b"\t")
+            if len(line) == _LONGEST_ROW:
+                raise InputError(f"{file} has a line of over 64 MB, so it is no bottom-up file. Check the path.")
+            if cells[0] not in (b"", b"img_id", b"image_id"):
+                yield Entry(cells[0][:200].decode(errors="replace"), line.strip(), partial(_from_row, cells))
 
 
 def read_features(source: Location, limits: Limits) -> Iterator[Entry]:

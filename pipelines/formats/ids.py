@@ -5,11 +5,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
 
 from uncap.models.core.errors import InputError
 
-_COCO = re.compile(r"(?:COCO_\w+?_(\d{1,18})|(000000\d{6}))(?:\.\w+)?", re.ASCII)
-_EXTENSION = re.compile(r"\.(?:jpe?g|png|gif|webp|bmp|tiff?|avif|hei[cf])$", re.IGNORECASE)
+_COCO = re.compile(r"(?:COCO_\w+?_(\d{1,18})|(000000\d{6}))(?:\.\w+)?", re.ASCII | re.IGNORECASE)
+RAW_EXTENSION = r"\.(?:dng|cr[23]|nef|nrw|arw|raf|orf|rw2|pef|srw)"
+EXTENSION = rf"(?:\.(?:jpe?g|jfif|jpe|png|gif|webp|bmp|tiff?|avif|hei[cf]|jp2|jxl|p[bgp]m)|{RAW_EXTENSION})"
+_EXTENSION = re.compile(f"{EXTENSION}$", re.IGNORECASE)
 
 
 def result_id(name: str) -> int | str:
@@ -38,50 +41,51 @@ def canonical(name: str) -> str:
     return str(result_id(unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")))
 
 
+def folded(name: str) -> str:
+    """The same whatever its letter case and Unicode form, and whether an upload made its spaces underscores."""
+    return canonical(name).casefold().replace(" ", "_")
+
+
 def _stem(name: str) -> str:
-    return _EXTENSION.sub("", posixpath.basename(canonical(name)))
+    return _EXTENSION.sub("", posixpath.basename(folded(name)))
 
 
-def _agree(ours: str, theirs: str) -> bool:
+def _agree(*both: str) -> bool:
     """Whether one name is the other with folders or the extension left out."""
-    both = [canonical(ours), canonical(theirs)]
     if not all(map(_EXTENSION.search, both)):
-        both = [_EXTENSION.sub("", name) for name in both]
+        both = tuple(_EXTENSION.sub("", name) for name in both)
     short, long = sorted(both, key=len)
     return long == short or long.endswith(f"/{short}")
 
 
-def _index(images: Mapping[str, Sequence[str]], key: Callable[[str], str]) -> dict[str, list[tuple[str, str]]]:
+def _by_stem(images: Mapping[str, Sequence[str]]) -> dict[str, list[tuple[str, str]]]:
     index = defaultdict(list)
     for image, names in images.items():
         for name in names:
-            index[key(name)].append((image, name))
+            index[_stem(name)].append((image, name))
     return index
 
 
 def match(ours: Mapping[str, Sequence[str]], theirs: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """Our images -> theirs; each side maps an image to all its names. Two images that fit one are an error."""
-    exact, by_stem = _index(theirs, canonical), _index(theirs, _stem)
     matched = {image: canonical(image) for image in ours if canonical(image) in theirs}
-    taken = {other: image for image, other in matched.items()}
-    certain = set(taken)
-    for image, names in ours.items():
-        if image in matched:
-            continue
-        fitting = {other for name in names for other, _ in exact.get(canonical(name), ())} or {
-            other for name in names for other, full in by_stem.get(_stem(name), ()) if _agree(name, full)
-        }
-        fitting -= certain
-        if len(fitting) > 1:
-            raise InputError(f"{image} could be any of {', '.join(sorted(fitting)[:3])}. Name it with its folder.")
-        for other in fitting:
-            if taken.setdefault(other, image) != image:
-                raise InputError(f"{taken[other]} and {image} would both be {other}. Name it with its folder.")
-            matched[image] = other
+    taken, index = {other: image for image, other in matched.items()}, _by_stem(theirs)
+    # The closest spellings are settled first, so that a.jpg and A.jpg stay two images.
+    for spell, fits in product((canonical, folded), (str.__eq__, _agree)):
+        certain = set(taken)
+        for image in [image for image in ours if image not in matched]:
+            near = ((name, *found) for name in ours[image] for found in index.get(_stem(name), ()))
+            fitting = {other for name, other, full in near if other not in certain and fits(spell(name), spell(full))}
+            if len(fitting) > 1:
+                raise InputError(f"{image} could be any of {', '.join(sorted(fitting)[:3])}. Name it with its folder.")
+            for other in fitting:
+                if taken.setdefault(other, image) != image:
+                    raise InputError(f"{taken[other]} and {image} would both be {other}. Name it with its folder.")
+                matched[image] = other
     return matched
 
 
 def listed_among(names: Iterable[str]) -> Callable[[str], bool]:
     """A test of whether a name means any of these images."""
-    by_stem = _index({name: (name,) for name in names}, _stem)
-    return lambda name: any(_agree(name, other) for other, _ in by_stem.get(_stem(name), ()))
+    index = _by_stem({name: (name,) for name in names})
+    return lambda name: any(_agree(folded(name), folded(other)) for other, _ in index.get(_stem(name), ()))

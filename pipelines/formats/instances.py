@@ -6,6 +6,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.ids import id_of
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.tables import delimiter_of, rows_of
 from uncap.pipelines.formats.text import parse_json, read_text
 
 
@@ -30,7 +31,8 @@ def instances_of(document: Any, file: Location) -> tuple[dict[str, set[str]], li
 
 def read_synonyms(file: Location, limits: Limits) -> dict[str, list[str]]:
     """On each line a class, and after commas the other words for it."""
-    rows = [[cell.strip().lower() for cell in line.split(",")] for line in read_text(file, limits).split("\n")]
+    rows = rows_of(text := read_text(file, limits).lower(), delimiter_of(text) or ",")
+    rows = [[cell.strip() for cell in row if cell.strip()] for row in rows]
     if not any(len(row) > 1 for row in rows):
         raise InputError(f"{file} lists no synonyms. Write a class on each line, and after commas its other names.")
-    return {row[0]: row[1:] for row in rows if row[0]}
+    return {row[0]: row[1:] for row in rows}

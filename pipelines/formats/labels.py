@@ -1,6 +1,5 @@
 """Image-level labels: Visual Genome's objects, attributes or relationships, COCO instances, or a plain tag file."""
 
-import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,15 +9,15 @@ from typing import Any
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.text.english import singular
-from uncap.pipelines.formats.columns import ID_NAMES, normal_name
+from uncap.pipelines.formats.columns import ID_NAMES, normal_name, texts_in
 from uncap.pipelines.formats.ids import id_of
 from uncap.pipelines.formats.instances import instances_of
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.text import parse_json, read_text
+from uncap.pipelines.formats.tables import delimiter_of, rows_of
+from uncap.pipelines.formats.text import is_json, parse_json, read_text
 
 _CURE = "Give COCO instances, Visual Genome's JSON, or on each line an image's name and its tags, between commas."
 _MOST_WORDS = 4
-_NO_ROW = ("#", "sep=", "```")
 _TAG_COLUMN = re.compile(r"(tags?|labels?|keywords?|class(es)?|categor(y|ies)|objects?)[_ ]?\d*")
 
 
@@ -51,9 +50,8 @@ def _from_json(document: Any, file: Location) -> list[tuple[Any, list[str]]]:
 
 def _from_lines(text: str) -> list[tuple[Any, list[str]]]:
     """Under a header that names its columns of tags, the other columns are passed over."""
-    lines = [f"{line}\n" for line in text.split("\n") if line.strip(" \t,;") and not line.startswith(_NO_ROW)]
-    delimiter = next((mark for mark in "\t;," if 2 * sum(mark in line for line in lines) > len(lines)), ",")
-    rows, name, others = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)), 0, {0}
+    rows = [row for row in rows_of(text, delimiter_of(text) or ",") if not row[0].startswith("#")]
+    name, others = 0, {0}
     for number, row in enumerate(rows[:12]):
         heads = [normal_name(cell) for cell in row]
         tagged = {place for place, head in enumerate(heads) if _TAG_COLUMN.fullmatch(head)}
@@ -61,18 +59,19 @@ def _from_lines(text: str) -> list[tuple[Any, list[str]]]:
             rows, name = rows[number + 1 :], min(ids, key=lambda place: heads[place].endswith("id"))
             others = set(range(len(heads))) - tagged if tagged else {name}
             break
-    tags = (",".join(cell for place, cell in enumerate(row) if place not in others) for row in rows)
+    tags = (",".join(texts_in([cell for place, cell in enumerate(row) if place not in others])) for row in rows)
     return [(row[name], re.split("[,;|\n]", own)) for row, own in zip(rows, tags, strict=True) if len(row) > name]
 
 
 def read_image_labels(file: Location, limits: Limits) -> Labels:
     text, images = read_text(file, limits), defaultdict[str, set[str]](set)
     try:
-        is_json = text.lstrip().startswith(("{", "["))
-        for image, tags in _from_json(parse_json(text, file, limits), file) if is_json else _from_lines(text):
+        for image, tags in (
+            _from_json(parse_json(text, file, limits), file) if is_json(text) or text[:1] == "[" else _from_lines(text)
+        ):
             words = [tag.lower().split() for tag in tags]
             images[id_of(image)].update(" ".join([*tag[:-1], singular(tag[-1])]) for tag in words if tag)
-    except (KeyError, TypeError, AttributeError, csv.Error):
+    except (KeyError, TypeError, AttributeError):
         raise InputError(f"{file} holds labels in no known form. {_CURE}") from None
     lengths = [len(tag.split()) for tags in images.values() for tag in tags]
     if not lengths:

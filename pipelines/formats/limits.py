@@ -1,9 +1,9 @@
-"""What an input may cost before it is refused."""
+"""What an input may cost before it is refused, and how to read one that does not say."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PositiveInt, field_validator
 
 from uncap.models.core.config import Config, configure
 from uncap.models.vision.images import MAX_MEGAPIXELS
@@ -20,6 +20,28 @@ class Limits(Config):
     """How deeply JSON may nest."""
     failed_share: float = Field(default=0.5, ge=0, le=1)
     """A command fails if more than this share of the images is unreadable, once that is ten or all of them."""
+    encoding: str | None = None
+    """The encoding of text files, and of the names in a zip, that are not Unicode. By default it is detected."""
+    sheet: str | None = None
+    """The sheet to read, of a workbook that has several."""
+    bands: tuple[PositiveInt, ...] = Field(default=(), max_length=3)
+    """Which bands of a TIFF are red, green and blue, counted from 1, as in [4,3,2]; or the one band to show."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        try:
+            b"text".decode(name or "ascii", "replace")
+        except LookupError:
+            raise ValueError("it is no encoding. Name one such as cp1252, cp949 or shift_jis") from None
+        return name
+
+    @field_validator("bands")
+    @classmethod
+    def _one_or_three(cls, bands: tuple[int, ...]) -> tuple[int, ...]:
+        if len(bands) == 2:
+            raise ValueError("give one band or three")
+        return bands
 
     def most_unpacked(self, packed: int) -> int:
         return max(16 << 20, int(packed * self.expansion))

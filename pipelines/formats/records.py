@@ -12,20 +12,14 @@ from pyarrow import parquet
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
-from uncap.pipelines.formats.columns import (
-    ID_NAMES,
-    TEXT_NAMES,
-    id_columns,
-    normal_name,
-    text_columns,
-    texts_in,
-)
+from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, id_columns, normal_name, text_columns, texts_in
+from uncap.pipelines.formats.exports import before_upload, flattened
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sidecars import sidecar_columns
 from uncap.pipelines.formats.tables import Columns, parse_table
-from uncap.pipelines.formats.text import PARQUET_MAGIC, long_line, parse_json, read_bytes, to_text
+from uncap.pipelines.formats.text import PARQUET_MAGIC, check_line, is_json, parse_json, read_bytes, to_text
 
-_LOOKS_LIKE_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|$))')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -54,12 +48,16 @@ def read_records(
     split: str | None = None,
     default_split: str | None = None,
     predictions: bool = False,
+    option: str = "--column",
+    strict: bool = True,
 ) -> Records:
-    """`predictions` reads a system's captions, among which an empty one counts."""
-    columns = _read_columns(file, limits, column)
+    """`predictions` reads a system's captions, among which an empty one counts. `option` is the flag behind `column`.
+    Unless `strict`, that may be meant for another file, and counts only if this one has such a column of text.
+    """
+    columns = read_columns(file, limits, column)
     if not any(columns.values()):
         return Records()
-    texts = text_columns(columns, file, column, predictions)
+    texts = text_columns(columns, file, column, predictions, option, strict)
     ids = [columns[name] for name in id_columns(columns, texts)]
     splits = _splits(columns)
     wanted = _wanted_rows(splits, file, split, default_split)
@@ -95,7 +93,7 @@ def _image_name(cell: Any) -> str:
     if not isinstance(cell, str | int):
         return ""
     # Flickr numbers an image's captions as name.jpg#0; our own CSV guards a name such as -a.jpg with a quote.
-    return re.sub(r"(?:#[a-z]+)?#\d+$|^'(?=[=+@-])", "", str(cell).strip())
+    return re.sub(r"(?:#[a-z]+)?#\d+$|^'(?=[=+@-])", "", before_upload(str(cell).strip()))
 
 
 def _splits(columns: Columns) -> list[str]:
@@ -118,19 +116,20 @@ def _wanted_rows(splits: list[str], file: Location, split: str | None, default: 
     return [name == split for name in splits]
 
 
-def _read_columns(file: Location, limits: Limits, column: str | None) -> Columns:
+def read_columns(file: Location, limits: Limits, column: str | None = None) -> Columns:
+    if file.is_folder():
+        return sidecar_columns(file, limits)
     data = read_bytes(file, limits)
     if data.startswith(PARQUET_MAGIC):
-        return _from_parquet(data, file, limits)
-    text = to_text(data, file)
-    if _LOOKS_LIKE_JSON.match(text):
-        return _from_json(parse_json(text, file, limits), file)
-    if max(map(len, text.split("\n"))) > limits.line_megabytes * 2**20:
-        raise long_line(file, limits)
+        return _from_rows(_parquet_rows(data, file, limits), file)
+    text = to_text(data, file, limits)
+    if is_json(text):
+        return _from_rows(_json_rows(parse_json(text, file, limits)), file)
+    check_line(max(map(len, text.split("\n"))), file, limits)
     return parse_table(text, file, column)
 
 
-def _from_parquet(data: bytes, file: Location, limits: Limits) -> Columns:
+def _parquet_rows(data: bytes, file: Location, limits: Limits) -> list[Any]:
     try:
         table = parquet.ParquetFile(io.BytesIO(data))
         groups = map(table.metadata.row_group, range(table.num_row_groups))
@@ -139,14 +138,13 @@ def _from_parquet(data: bytes, file: Location, limits: Limits) -> Columns:
         # An image's bytes are left where they are; its path names it.
         leaves = [leaf.path for leaf in table.schema if not leaf.path.endswith(".bytes")]
         wanted = dict.fromkeys(leaf if leaf.endswith(".path") else leaf.partition(".")[0] for leaf in leaves)
-        columns: Columns = table.read(columns=list(wanted)).to_pydict()
+        return list(table.read(columns=list(wanted)).to_pylist())
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{file} is a damaged Parquet file ({error}). Fetch or export it again.") from None
-    return columns
 
 
-def _from_json(document: Any, file: Location) -> Columns:
-    rows = _json_rows(document)
+def _from_rows(rows: list[Any], file: Location) -> Columns:
+    rows = list(map(flattened, rows))
     if not all(isinstance(row, Mapping) for row in rows):
         if not all(isinstance(row, str) for row in rows):
             raise InputError(f"{file} is JSON, but no list of sentences or records. Export it as COCO JSON or CSV.")
@@ -158,6 +156,8 @@ def _from_json(document: Any, file: Location) -> Columns:
 def _json_rows(document: Any) -> list[Any]:
     if not isinstance(document, Mapping):
         return document if isinstance(document, list) else [document]
+    if flattened(document) is not document:
+        return [document]
     if isinstance(annotations := document.get("annotations"), list):  # COCO
         images = document.get("images")
         images = [image for image in images if isinstance(image, Mapping)] if isinstance(images, list) else []

@@ -1,31 +1,29 @@
 """Finding the images that a source names, and reading their bytes."""
 
-import fnmatch
 import hashlib
 import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
-
-from pyarrow import fs
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.vision.images import UnreadableImage
+from uncap.models.vision.rasters import RAW_EXTRA, reads_raw
 from uncap.pipelines.formats import containers
+from uncap.pipelines.formats.folders import HIDDEN, IMAGE, PATTERN, Found, matching, stamp_of, walk
+from uncap.pipelines.formats.ids import RAW_EXTENSION
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.text import read_text
+from uncap.pipelines.formats.paths import listed_files
+from uncap.pipelines.formats.workbooks import WORKBOOK_SUFFIXES
 
-_IMAGE = re.compile(r"\.(?:jpe?g|jfif|jpe|png|gif|webp|bmp|tiff?|avif|hei[cf]|jp2|p[bgp]m)$", re.IGNORECASE)
 _CONTAINER = re.compile(r"\.(?:zip|tar|tar\.gz|tgz|parquet)$", re.IGNORECASE)
 _SIDECAR = re.compile(r"\.(?:txt|jsonl?|[ct]sv|xml|xmp|aae|md|ya?ml|ini|db|npy|npz|html?|caption|cls)$", re.IGNORECASE)
-_HIDDEN = re.compile(r"(?:^|/)(?:\.[^./]|__MACOSX/|@eaDir/)")
+_RAW = re.compile(f"{RAW_EXTENSION}$", re.IGNORECASE)
 _IMAGE_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|....ftyp(?:avif|hei[cx]|mif1)", re.DOTALL)
-_PATTERN = re.compile(r"[*?\[]|\{\d+\.\.\d+\}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class ImageFile:
 class Listing:
     images: list[ImageFile] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    source: Location | None = None
 
 
 def fingerprint(data: bytes) -> str:
@@ -54,18 +53,19 @@ def fingerprint(data: bytes) -> str:
 
 
 def list_images(source: Location, limits: Limits) -> Listing:
-    """The images of a folder, a pattern, an archive, a Parquet file or a list of paths, in the order of their ids."""
-    listing = Listing()
+    """The images of a folder, a pattern, an archive, a Parquet file or a table of paths, in the order of their ids."""
+    listing = Listing(source=source)
     if source.is_folder():
-        _add_files(listing, _walk(source), limits)
+        _add_files(listing, walk(source), limits)
     elif source.exists():
         _add_one_file(listing, source, limits)
-    elif _PATTERN.search(source.key):
-        _add_files(listing, _matching(source), limits)
+    elif PATTERN.search(source.key):
+        _add_files(listing, matching(source), limits)
     else:
         raise InputError(f"{source} does not exist. Check the path.")
+    _pass_over_raw(listing)
     if not listing.images:
-        others = f", only {listing.skipped.total()} other files" if listing.skipped else ""
+        others = "".join(f"; {number:,} files are {reason}" for reason, number in listing.skipped.items() if number)
         raise InputError(f"{source} holds no images{others}. Name a folder, pattern or archive of pictures.")
     listing.images.sort(key=lambda image: image.id)
     for name, seen in Counter(image.id for image in listing.images).most_common(1):
@@ -83,133 +83,68 @@ def named_files(paths: Iterable[str]) -> list[ImageFile]:
             raise InputError(f"{path} does not exist. Check the path.")
         if file.is_folder():
             raise InputError(f"{path} is a folder. Pass it as --images {path}.")
-        images.append(ImageFile(path, file, _stamp(file)))
+        images.append(ImageFile(path, file, stamp_of(file)))
     return images
 
 
-def _stamp(file: Location, info: fs.FileInfo | None = None) -> str:
-    try:
-        if file.local:
-            status = file.local.stat()
-            return f"{status.st_size}:{status.st_mtime_ns}"
-    except OSError:
-        return ""
-    info = info or file.info()
-    return f"{info.size}:{info.mtime_ns}"
-
-
-def _head(file: Location) -> bytes:
-    try:
-        return file.read_with(lambda stream: bytes(stream.read(4096)))
-    except (OSError, UnicodeError):
-        return b""
-
-
-def _walk(folder: Location) -> Iterator[ImageFile]:
-    """Every file under the folder, image or not. Links are followed, but no folder is entered twice."""
-    if not folder.local:
-        for info in folder.below():
-            if info.is_file:
-                name = info.path.removeprefix(folder.path).lstrip("/")
-                yield ImageFile(name, folder / name, _stamp(folder / name, info))
-        return
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}. Check the path and its mode.")
-
-    entered = set()
-    for parent, folders, names in os.walk(folder.local, onerror=refuse, followlinks=True):
-        real = Path(parent).resolve()
-        folders[:] = [] if real in entered else sorted(name for name in folders if not _HIDDEN.search(f"{name}/"))
-        for name in () if real in entered else names:
-            file = Location("", f"{parent}/{name}")
-            # A name that is not UTF-8 still needs an id that Parquet and JSON can hold.
-            relative = os.fsencode(Path(file.key).relative_to(folder.local)).decode(errors="backslashreplace")
-            yield ImageFile(relative, file, _stamp(file))
-        entered.add(real)
-
-
-def _matching(pattern: Location) -> Iterator[ImageFile]:
-    """The files that fit *, ?, [...], ** and WebDataset's {000..123}. Ids start below the last plain folder."""
-    parts = pattern.key.split("/")
-    plain = next(number for number, part in enumerate(parts) if _PATTERN.search(part))
-    base = Location(pattern.root, "/".join(parts[:plain]) or ("" if pattern.root else "/"))
-    if base.is_folder():
-        yield from (file for file in _walk(base) if _fits(file.id.split("/"), parts[plain:]))
-
-
-def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
-    if not parts or not names:
-        return not parts  # A pattern that fits a folder takes all that is in it.
-    if parts[0] == "**":
-        return any(_fits(names[skip:], parts[1:]) for skip in range(len(names)))
-    options = [parts[0]]
-    if span := re.search(r"\{(\d{1,7})\.\.(\d{1,7})\}", parts[0]):
-        numbers = [run for run in re.findall(r"\d{1,9}", names[0]) if int(span[1]) <= int(run) <= int(span[2])]
-        options = [parts[0].replace(span[0], number) for number in numbers]
-    return any(fnmatch.fnmatchcase(names[0].lower(), o.lower()) for o in options) and _fits(names[1:], parts[1:])
-
-
-def _add_files(listing: Listing, files: Iterable[ImageFile], limits: Limits) -> None:
-    archives = []
-    for file in files:
-        if _HIDDEN.search(file.id):
+def _add_files(listing: Listing, files: Iterable[Found], limits: Limits) -> None:
+    archives = {}
+    for name, file, stamp in files:
+        if HIDDEN.search(name):
             listing.skipped["hidden"] += 1
-        elif _CONTAINER.search(file.id):
-            archives.append(file)
-        elif _IMAGE.search(file.id) or (not _SIDECAR.search(file.id) and _IMAGE_MAGIC.match(_head(file.file))):
-            listing.images.append(file)
+        elif _CONTAINER.search(name):
+            archives[name] = file
+        elif IMAGE.search(name) or (not _SIDECAR.search(name) and _IMAGE_MAGIC.match(file.head())):
+            listing.images.append(ImageFile(name, file, stamp))
         else:
             listing.skipped["not images"] += 1
-    if listing.images:  # An archive beside loose images is most often the one that they were unpacked from.
-        listing.skipped.update({"archives beside loose images": len(archives)} if archives else {})
+    if listing.images and archives:  # An archive beside loose images is most often the one that they came from.
+        listing.skipped["archives beside loose images"] = len(archives)
         return
-    for archive in archives:
-        _add_members(listing, archive.file, f"{archive.id}/", limits)
+    for name, file in archives.items():
+        _add_members(listing, file, f"{name}/", limits)
 
 
 def _add_members(listing: Listing, file: Location, prefix: str, limits: Limits) -> None:
-    kind = containers.kind_of(_head(file))
+    kind = containers.kind_of(file.head())
     try:
         if kind is None:
             raise EOFError("it is no zip, tar or Parquet file")
         for member in containers.list_members(file, kind, limits):
             name = os.fsencode(member.name.removeprefix("./")).decode(errors="backslashreplace")
-            if kind == "parquet" or (_IMAGE.search(name) and not _HIDDEN.search(name)):
+            if kind == "parquet" or (IMAGE.search(name) and not HIDDEN.search(name)):
                 listing.images.append(ImageFile(prefix + name, file, member.stamp, kind, member.place))
             else:
                 listing.skipped["not images"] += 1
+    except containers.NoImages:
+        if prefix:  # An index beside the shards.
+            listing.skipped["not images"] += 1
+        else:
+            listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
     except (*containers.DAMAGE, OSError, UnicodeError) as error:
         raise InputError(f"{file} cannot be read ({error}). Fetch or pack it again.") from None
 
 
 def _add_one_file(listing: Listing, file: Location, limits: Limits) -> None:
-    head = _head(file)
-    if containers.kind_of(head) or _CONTAINER.search(file.name):
+    head = file.head()
+    if (containers.kind_of(head) or _CONTAINER.search(file.name)) and not file.name.lower().endswith(WORKBOOK_SUFFIXES):
         _add_members(listing, file, "", limits)
-    elif _IMAGE.search(file.name) or _IMAGE_MAGIC.match(head):
-        listing.images.append(ImageFile(file.name, file, _stamp(file)))
+    elif IMAGE.search(file.name) or _IMAGE_MAGIC.match(head):
+        listing.images.append(ImageFile(file.name, file, stamp_of(file)))
     else:
-        _add_listed(listing, file, limits)
+        listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
 
 
-def _add_listed(listing: Listing, file: Location, limits: Limits) -> None:
-    """A path on each line, from the list's own folder or else from the working folder."""
-    lines = (line.strip().strip('"') for line in read_text(file, limits).split("\n"))
-    for line in dict.fromkeys(line for line in lines if line and not line.startswith("#")):
-        path = line.replace("\\", "/")
-        places = (
-            [Location.of(path)]
-            if "://" in path or path.startswith(("/", "~"))
-            else [file.parent / path, Location.of(path)]
-        )
-        found = next((place for place in places if len(path) < 1000 and _stamp(place)), places[0])
-        listing.images.append(ImageFile(path if "://" in path else posixpath.normpath(path), found, _stamp(found)))
-    if listing.images and not any(image.stamp for image in listing.images):
-        raise InputError(
-            f"{file} was read as a list of image paths, but none of them exists (the first is "
-            f"{listing.images[0].id[:80]}). Name a folder of images, or list paths from the list's own folder."
-        )
+def _pass_over_raw(listing: Listing) -> None:
+    """A camera that writes RAW often writes a JPEG of the same picture."""
+    developed = {posixpath.splitext(image.id)[0] for image in listing.images if not _RAW.search(image.id)}
+    raw = {image.id for image in listing.images if _RAW.search(image.id)}
+    twins = {name for name in raw if posixpath.splitext(name)[0] in developed}
+    unread = set() if not raw or reads_raw() else raw - twins
+    listing.skipped += Counter(
+        {"camera RAW beside its picture": len(twins), f"camera RAW, which needs {RAW_EXTRA}": len(unread)}
+    )
+    listing.images = [image for image in listing.images if image.id not in twins and image.id not in unread]
 
 
 def read_images(images: Iterable[ImageFile], limits: Limits) -> Iterator[tuple[ImageFile, bytes | Exception]]:

@@ -1,19 +1,21 @@
-"""Telling a delimited table from plain lines, and cutting it into columns."""
+"""Telling a delimited table from plain lines, and cutting it into rows and columns."""
 
 import csv
 import io
 import re
 from collections import Counter
+from itertools import accumulate
 from typing import Any
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
-from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, is_reference, normal_name
+from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, is_pointer, is_reference, normal_name
+from uncap.pipelines.formats.workbooks import WORKBOOK_SUFFIXES
 
 Columns = dict[str, list[Any]]
 
-_DELIMITERS = "\t|;,"
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*+)"\s*')
+_NO_ROW = re.compile(r'^(?:```\w*|"?sep=."?)$', re.MULTILINE)
 _SAMPLE = 200
 
 
@@ -22,69 +24,79 @@ def _cells(line: str, delimiter: str) -> list[str]:
     if '"' not in line:
         return line.split(delimiter)
     try:
-        return next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
+        return next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=f'{delimiter} "' in line))
     except csv.Error:
         cells = line.split(delimiter)
         return [found[1].replace('""', '"') if (found := _QUOTED.fullmatch(cell)) else cell for cell in cells]
 
 
-def _is_label(cell: str) -> bool:
-    return (
-        len(cell.split()) <= 3
-        and len(cell) <= 40
-        and not is_reference(cell)
-        and not cell.rstrip().endswith((".", "。"))
-    )
+def _filled(row: list[str]) -> list[str]:
+    return [cell for cell in row if cell.strip(" \t\n,;")]
 
 
-def _find_header(lines: list[str], spreadsheet: bool, column: str | None) -> tuple[int, str] | None:
-    """The line and the delimiter of a header. A title may stand above it."""
-    known = TEXT_NAMES | ID_NAMES | {normal_name(column or "caption")}
-    for number, line in enumerate(lines[:12]):
-        below = [other for other in lines[number + 1 :] if other.strip(_DELIMITERS + " ")]
-        for delimiter in _DELIMITERS:
-            cells = [cell for cell in _cells(line, delimiter) if cell.strip()]
-            if len(cells) < 2 or not all(map(_is_label, cells)):
-                continue
-            width = len(_cells(line, delimiter))
-            fitting = sum(len(_cells(other, delimiter)) == width for other in below)
-            named = sum(normal_name(cell) in known for cell in cells)
-            evident = named >= 2 or (named and 2 * fitting >= len(below))
-            if evident or (below and fitting >= 0.9 * len(below) and (spreadsheet or delimiter == "\t")):
-                return number, delimiter
-    for number, line in enumerate(lines[:5]):
-        if normal_name(line.strip(_DELIMITERS)) in known - ID_NAMES:
-            return number, "\0"
+def rows_of(text: str, delimiter: str) -> list[list[str]]:
+    """A cell may span lines, unless that breaks the table: one stray quote would then swallow many rows."""
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
+    text = _NO_ROW.sub("", text)
+    rows = [row for line in text.split("\n") if _filled(row := _cells(line, delimiter))]
+    if any(line.count('"') % 2 for line in text.split("\n")):
+        try:
+            spanning = list(filter(_filled, csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)))
+        except csv.Error:
+            return rows
+        if delimiter != "\t" or len(set(map(len, rows))) > 1 or len(rows[0] if rows else "") == 1:
+            return spanning
+    return rows
+
+
+def _most(marks: list[bool]) -> bool:
+    """Nearly all, but for a header."""
+    return sum(marks) > max(len(marks) / 2, 0.8 * len(marks) - 1.01)
+
+
+def _is_keyed(rows: list[list[str]]) -> bool:
+    """Whether an end column points at images. Prose has a space after its commas, as in "4k, a dog"."""
+    first = [
+        len(r) > 1 and (is_pointer(r[0]) or r[0].isdigit() or (is_reference(r[0]) and r[1][:1] != " ")) for r in rows
+    ]
+    return _most(first) or _most([len(row) > 1 and is_pointer(row[-1]) for row in rows])
+
+
+def _header(rows: list[list[str]], known: set[str], sure: bool) -> int | None:
+    """Its place, since a title may stand above it. `sure`: the rows are a table, so the names may be unknown."""
+    for number, row in enumerate(rows[:12]):
+        cells, below = _filled(row), rows[number + 1 :]
+        if len(cells) < 2 or any(is_reference(cell) or cell.rstrip().endswith((".", "。")) for cell in cells):
+            continue
+        named, short = sum(normal_name(cell) in known for cell in cells), all(len(c.split()) <= 3 for c in cells)
+        fitting = sum(len(other) == len(row) for other in below) / max(1, len(below))
+        first = all(len(_filled(other)) < len(cells) for other in rows[:number])
+        if named >= 2 or (short and named and fitting >= 0.5 and (sure or row[1][:1] != " ")):
+            return number
+        if short and sure and first and fitting >= 0.9:
+            return number
     return None
 
 
-def _find_delimiter(lines: list[str], spreadsheet: bool) -> str | None:
-    """The delimiter of a table without a header: a tab, or whatever sets off a column of ids or addresses."""
-    for delimiter in _DELIMITERS:
-        rows = [_cells(line, delimiter) for line in lines if line.strip(_DELIMITERS + " ")]
-        split = [row for row in rows if len(row) > 1]
-        enough = max(1, 0.8 * len(rows) - 1)
-        if delimiter == "\t" and sum(sum(bool(cell.strip()) for cell in row) > 1 for row in split) >= enough:
-            return delimiter
-        if any(sum(is_reference(row[end]) for row in split) >= enough for end in (0, -1)):
-            return delimiter
-    return "\0" if spreadsheet else None
+def _sample(text: str, delimiter: str) -> list[list[str]]:
+    """The first rows, cut where no quote is open."""
+    lines = text.split("\n", 3 * _SAMPLE)[: 3 * _SAMPLE]
+    quotes = enumerate(accumulate(line.count('"') for line in lines), 1)
+    return rows_of(
+        "\n".join(lines[: next((n for n, seen in quotes if n > _SAMPLE and seen % 2 == 0), None)]), delimiter
+    )
 
 
-def _rows(text: str, delimiter: str, width: int) -> list[list[str]]:
-    """Line by line if that gives a whole table, since one stray quote would otherwise swallow many lines."""
-    lines = [line for line in text.split("\n") if line.strip()]
-    rows = [_cells(line, delimiter) for line in lines]
-    if any(
-        line.count('"') % 2 and (len(row) != width or delimiter != "\t") for line, row in zip(lines, rows, strict=True)
-    ):
-        try:
-            spanning = [row for row in csv.reader(io.StringIO(text), delimiter=delimiter, strict=True) if row]
-        except csv.Error:
-            return rows
-        if all(len(row) == width or not any(row) for row in spanning):
-            return spanning
-    return rows
+def delimiter_of(text: str, known: set[str] = TEXT_NAMES | ID_NAMES) -> str | None:
+    """The mark between known names; or else a tab, the mark beside ids, or one that most rows have."""
+
+    def evidence(mark: str) -> tuple[bool, ...]:
+        rows = _sample(text, mark)
+        usual = 2 * sum(len(_filled(row)) > 1 for row in rows) > len(rows)
+        return _header(rows, known, sure=False) is not None, usual and mark == "\t", _is_keyed(rows), usual
+
+    found = {mark: evidence(mark) for mark in "\t|;,"}
+    return max(found, key=found.__getitem__) if any(map(any, found.values())) else None
 
 
 def _fit(row: list[str], width: int, delimiter: str, prose: int) -> list[str]:
@@ -99,31 +111,37 @@ def _fit(row: list[str], width: int, delimiter: str, prose: int) -> list[str]:
     return row + [""] * (width - len(row))
 
 
+def _one_column(text: str, known: set[str], spreadsheet: bool) -> Columns:
+    lines = [line for line in _NO_ROW.sub("", text).split("\n") if _filled([line])]
+    for number, line in enumerate(lines[:5]):
+        if (name := normal_name(line.strip("\t|;,"))) in known - ID_NAMES:
+            return {name: _one_column("\n".join(lines[number + 1 :]), set(), True)["text"]}
+    if spreadsheet:
+        return {"text": [row[0] for row in rows_of("\n".join(line.strip("\t;,") for line in lines), "\0")]}
+    return {"text": lines}
+
+
 def parse_table(text: str, file: Location, column: str | None) -> Columns:
     """Columns by their names, or by "1", "2", ... where there is no header. Plain lines are one column."""
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
-    lines = [line for line in text.split("\n") if line.strip()]
-    spreadsheet = file.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-    sample = lines[:_SAMPLE]
-    if header := _find_header(sample, spreadsheet, column):
-        start, delimiter = header
-        names = [name.strip() for name in _cells(lines[start], delimiter)]
-        lines = lines[start + 1 :]
-    elif found := _find_delimiter(sample, spreadsheet):
-        delimiter = found
-        widths = Counter(len(_cells(line, delimiter)) for line in sample if delimiter in line)
-        # Unquoted delimiters in the text only ever add cells, so the narrowest common width is the true one.
-        width = min(
-            (width for width, seen in widths.items() if 5 * seen >= widths.total()),
-            default=max(widths, default=1),
-        )
-        names = [str(number + 1) for number in range(width)]
-    else:
-        return {"text": lines}
+    known = TEXT_NAMES | ID_NAMES | set(map(normal_name, (column or "text").split(",")))
+    spreadsheet = file.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", *WORKBOOK_SUFFIXES))
+    delimiter = delimiter_of(text, known) or "\0"
+    sample = _sample(text, delimiter)
+    tight = spreadsheet and _most([len(row) > 1 and row[1][:1] != " " for row in sample])
+    sure = delimiter == "\t" or tight or _is_keyed(sample)
+    start = _header(sample, known, sure)
+    if start is None and not sure:
+        return _one_column(text, known, spreadsheet)
 
-    rows = [row for row in _rows("\n".join(lines), delimiter, len(names)) if any(cell.strip(" ,;") for cell in row)]
-    if header:  # Files that were joined end to end repeat it.
-        rows = [row for row in rows if [cell.strip() for cell in row] != names]
+    rows = rows_of(text, delimiter)
+    if start is None:
+        widths = Counter(len(row) for row in sample if len(row) > 1)
+        # Unquoted delimiters in the text only ever add cells, so the narrowest common width is the true one.
+        names = [""] * min((width for width, seen in widths.items() if 5 * seen >= widths.total()), default=max(widths))
+    else:
+        names = [name.strip() for name in sample[start]]
+        # Files that were joined end to end repeat it.
+        rows = [row for row in rows[start + 1 :] if [cell.strip(" \ufeff") for cell in row] != names]
     whole = [row for row in rows[:_SAMPLE] if len(row) == len(names)] or rows[:_SAMPLE]
     prose = max(range(len(names)), key=lambda i: sum(len(row[i].split()) for row in whole if i < len(row)))
     rows = [_fit(row, len(names), delimiter, prose) for row in rows]

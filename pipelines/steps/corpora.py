@@ -1,6 +1,7 @@
 """Reading the text side of a run: the corpus, any pairs, the term list, and the images to leave out."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.methods import METHODS, Recipe
+from uncap.models.text.cleaning import clean, plain
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.english import english_share
@@ -21,7 +23,7 @@ from uncap.pipelines.formats.dictionaries import read_dictionary
 from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.labels import Labels, read_image_labels
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.records import Record, Records, read_records, require_images
+from uncap.pipelines.formats.records import Record, read_records, require_images
 from uncap.pipelines.formats.relationships import Relationships, read_relationships
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.formats.terms import read_terms
@@ -44,6 +46,11 @@ class TextFiles:
     exclude: Location | None = None
     column: str | None = None
     split: str | None = None
+    pairs_column: str | None = None
+
+    @property
+    def places(self) -> list[Location]:
+        return [place for place in vars(self).values() if isinstance(place, Location)]
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,8 @@ def _check_files(files: TextFiles, recipe: Recipe) -> None:
         raise InputError(f"{recipe.method} learns from pairs alone. Give --pairs FILE, and no --sentences.")
     if not files.sentences and not files.pairs:
         raise InputError("there is no text to learn from. Give --sentences FILE.")
+    if files.pairs_column and not files.pairs:
+        raise InputError("--pairs-column names a column of --pairs. Give that, or write --column.")
     if files.relationships and not recipe.build_pairing().takes_relationships:
         raise InputError("--relationships is for object-centric with pairing.relationships=true. Leave it out.")
     if files.dictionary and recipe.corpus.language == "en":
@@ -137,36 +146,69 @@ def find_terms(corpus: Corpus, kinds: TermKinds, limit: int, dictionary: Diction
     return foreign_terms(corpus, kinds, limit, dictionary, guess)
 
 
+def _read_sentences(
+    files: TextFiles, recipe: Recipe, limits: Limits, excluded: Callable[[str], bool]
+) -> tuple[Corpus, list[Record], list[Record]]:
+    """The corpus, and the records of --sentences and of --pairs that it was made of."""
+    skipped = Counter[str]()
+
+    def read(file: Location | None, **choice: Any) -> list[Record]:
+        if file is None:
+            return []
+        records = read_records(file, limits, split=files.split, default_split="train", **choice)
+        kept = [record for record in records.kept if not any(map(excluded, record.image))]
+        skipped.update(records.skipped)
+        skipped["about excluded images (--exclude)"] += len(records.kept) - len(kept)
+        return kept
+
+    loose = read(files.sentences, column=files.column)
+    if files.pairs_column:
+        paired = read(files.pairs, column=files.pairs_column, option="--pairs-column")
+    else:
+        paired = read(files.pairs, column=files.column, strict=not files.sentences)
+    if files.pairs:
+        require_images(paired, files.pairs, "pairs")
+    pairs = [(record.text, record.key) for record in paired]
+    corpus = Corpus((record.text for record in loose), recipe.corpus, pairs, recipe.decoding.blocked)
+    corpus.skipped.update(skipped)
+    counted = tally("Sentences", len(corpus), corpus.skipped)
+    if not corpus:
+        cause = f" {counted}" if corpus.skipped.total() else ""
+        raise InputError(
+            f"{files.sentences or files.pairs} holds no sentences to learn from.{cause} "
+            "Give a file with a sentence on each line."
+        )
+    log.info(counted)
+    _tell_changes({record.text for record in loose + paired} - set(corpus.sentences))
+    return corpus, loose, paired
+
+
+def _tell_changes(texts: set[str]) -> None:
+    if changed := [text for text in texts if "".join(clean(text, split_paragraphs=False)) != plain(text)]:
+        log.info(f'Markup, addresses or prices were taken out of {count(len(changed), "text")}: "{min(changed)[:80]}".')
+
+
+def list_sentences(files: TextFiles, recipe: Recipe, limits: Limits) -> list[str]:
+    """Exactly what a captioner would learn to write, in the order of the files. It loads no model."""
+    corpus, loose, paired = _read_sentences(files, recipe, limits, _excluded(files.exclude, limits))
+    left, listed = Counter(corpus.sentences), []
+    for sentence in (one for record in loose + paired for one in clean(record.text, recipe.corpus.split_paragraphs)):
+        if left[sentence]:
+            left[sentence] -= 1
+            listed.append(sentence)
+    return listed
+
+
 def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     _check_files(files, recipe)
     listed = read_terms(files.terms, limits) if files.terms else None
     dictionary = read_dictionary(files.dictionary, limits) if files.dictionary else {}
     related = read_relationships(files.relationships, limits) if files.relationships else None
     labels = read_image_labels(files.labels, limits) if files.labels else None
-    excluded, all_records = _excluded(files.exclude, limits), Records()
-
-    def read(file: Location | None) -> list[Record]:
-        if file is None:
-            return []
-        records = read_records(file, limits, column=files.column, split=files.split, default_split="train")
-        kept = [record for record in records.kept if not any(map(excluded, record.image))]
-        all_records.skipped.update(records.skipped)
-        all_records.skipped["about excluded images (--exclude)"] += len(records.kept) - len(kept)
-        return kept
-
-    loose, paired = read(files.sentences), read(files.pairs)
-    if files.pairs:
-        require_images(paired, files.pairs, "pairs")
-    pairs = [(record.text, record.key) for record in paired]
-    corpus = Corpus((record.text for record in loose), recipe.corpus, pairs, recipe.decoding.blocked)
-    corpus.skipped.update(all_records.skipped)
-    file, counted = files.sentences or files.pairs, tally("Sentences", len(corpus), corpus.skipped)
+    excluded = _excluded(files.exclude, limits)
+    corpus, loose, paired = _read_sentences(files, recipe, limits, excluded)
+    file = files.sentences or files.pairs
     assert file is not None
-    if not corpus:
-        cause = f" {counted}" if corpus.skipped.total() else ""
-        raise InputError(f"{file} holds no sentences to learn from.{cause} Give a file with a sentence on each line.")
-    log.info(counted)
-
     if not listed and recipe.corpus.language == "en" and english_share(corpus.counts) < 0.6:
         raise InputError(f"{file} does not look like English. Name its language with --language, or give --terms.")
     terms = listed or find_terms(corpus, recipe.build_pairing().term_kinds, recipe.pairing.max_terms, dictionary)
