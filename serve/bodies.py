@@ -1,6 +1,5 @@
 """From the body of a request to images, within the limits. Nothing that a client names is fetched or opened."""
 
-import asyncio
 import base64
 import json
 from collections.abc import AsyncGenerator, Mapping
@@ -12,7 +11,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from uncap.serve.config import ServeConfig
-from uncap.serve.guards import Refusal
+from uncap.serve.guards import Admission, Refusal
 
 
 class Upload(NamedTuple):
@@ -20,7 +19,7 @@ class Upload(NamedTuple):
     name: str | None = None
 
 
-async def read_body(request: Request, config: ServeConfig) -> bytes:
+async def read_body(request: Request, config: ServeConfig, admission: Admission) -> bytes:
     most = int(config.request_megabytes * 2**20)
     too_large = Refusal(413, f"The request is over {config.request_megabytes:g} MB. Send fewer or smaller images.")
     declared = request.headers.get("content-length", "")
@@ -28,11 +27,12 @@ async def read_body(request: Request, config: ServeConfig) -> bytes:
         raise too_large
     body = bytearray()
     try:
-        async with asyncio.timeout(config.timeout_seconds):
+        async with admission.arriving() as heard:
             async for chunk in request.stream():
                 if len(body) + len(chunk) > most:
                     raise too_large
                 body += chunk
+                heard(len(body))
     except (TimeoutError, ClientDisconnect):
         raise Refusal(408, "The body did not arrive in time. Send it again.") from None
     return bytes(body)
@@ -99,9 +99,11 @@ async def _from_form(request: Request, body: bytes, config: ServeConfig) -> tupl
         await form.close()
 
 
-async def read_uploads(request: Request, config: ServeConfig) -> tuple[list[Upload], dict[str, Any]]:
+async def read_uploads(
+    request: Request, config: ServeConfig, admission: Admission
+) -> tuple[list[Upload], dict[str, Any]]:
     """The images of a form, a JSON object or raw bytes, and the body's other fields."""
-    body, kind = await read_body(request, config), media_type(request)
+    body, kind = await read_body(request, config, admission), media_type(request)
     if kind == "multipart/form-data":
         return await _from_form(request, body, config)
     if kind != "application/json":

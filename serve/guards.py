@@ -1,11 +1,12 @@
 """Who may ask, how much at once, and how a request is refused."""
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from uncap.pipelines.formats.text import read_text
 from uncap.serve.config import ServeConfig
 
 KEYS_VARIABLE = "UNCAP_KEYS"
+_SILENT_SECONDS = 30
 
 
 class Refusal(Exception):
@@ -103,18 +105,50 @@ class Admission:
         self._config = config
         self.requests = self.images = 0
         self.draining = False
+        self._arriving: dict[asyncio.Timeout, int] = {}
+        """The bytes so far of each body that is on its way, the longest silent first."""
+
+    def _require_place(self) -> None:
+        if self.requests - len(self._arriving) > self._config.max_requests:
+            raise Refusal(429, "The service is busy. Try again in a moment.")
 
     @contextmanager
     def request(self) -> Iterator[None]:
         if self.draining:
             raise Refusal(503, "The service is stopping. Try again.")
-        if self.requests >= self._config.max_requests:
-            raise Refusal(429, "The service is busy. Try again in a moment.")
         self.requests += 1
         try:
+            self._require_place()
             yield
         finally:
             self.requests -= 1
+
+    @asynccontextmanager
+    async def arriving(self) -> AsyncIterator[Callable[[int], None]]:
+        """A request takes no place while its body arrives, so slow clients shut nobody out. Gives a function to call
+        with the size so far. When the bodies fill the memory of all the places, the longest silent one is dropped.
+        """
+        clock, room = asyncio.get_running_loop(), self._config.max_requests * self._config.request_megabytes * 2**20
+
+        def heard(size: int) -> None:
+            self._arriving.pop(silence, None)
+            self._arriving[silence] = size
+            if not silence.expired():
+                silence.reschedule(clock.time() + _SILENT_SECONDS)
+            for other in [other for other in self._arriving if other is not silence and self._arriving[other]]:
+                if sum(self._arriving.values()) <= room:
+                    break
+                self._arriving[other] = 0
+                if not other.expired():
+                    other.reschedule(clock.time())
+
+        async with asyncio.timeout(self._config.timeout_seconds), asyncio.timeout(None) as silence:
+            try:
+                heard(0)
+                yield heard
+            finally:
+                del self._arriving[silence]
+        self._require_place()
 
     @contextmanager
     def holding(self, images: int) -> Iterator[None]:

@@ -86,7 +86,7 @@ def caption_routes(service: Service) -> APIRouter:
     async def captions(request: Request) -> Captions:
         """Captions one image or many: a form with `file` fields, raw bytes, or base64 in JSON."""
         with service.admission.request():
-            uploads, fields = await read_uploads(request, config)
+            uploads, fields = await read_uploads(request, config, service.admission)
             options = service.options(dict(request.query_params) | fields)
             return Captions(model=service.model_called(options.model), results=await service.caption(uploads, options))
 
@@ -94,7 +94,7 @@ def caption_routes(service: Service) -> APIRouter:
     async def image_to_text(name: str, request: Request) -> list[GeneratedText]:
         """Hugging Face's image-to-text task. Generation parameters are ignored."""
         with service.admission.request():
-            uploads, _ = await read_uploads(request, config)
+            uploads, _ = await read_uploads(request, config, service.admission)
             results = await service.caption(uploads, Options(model=name))
             return [GeneratedText(generated_text=text) for text in _texts(results)]
 
@@ -102,10 +102,17 @@ def caption_routes(service: Service) -> APIRouter:
     async def chat_completion(request: Request) -> Response:
         """OpenAI's chat completions: a line for each data-URL image of the last message. The prompt is ignored."""
         with service.admission.request():
-            document = parse_object(await read_body(request, config))
+            document = parse_object(await read_body(request, config, service.admission))
             options = service.options({"model": document.get("model")})
             results = await service.caption(chat_images(document, config), options)
             return _completion(service.model_called(options.model), "\n".join(_texts(results)), document)
+
+    @router.post("/preview", include_in_schema=False)
+    async def preview(request: Request) -> Response:
+        """For the page: a picture that a browser cannot show, as one that it can."""
+        with service.admission.request():
+            image = await read_body(request, config, service.admission)
+            return Response(await service.preview(image), media_type="image/jpeg")
 
     @router.get("/v1/models", responses=_refusals(Error))
     async def models() -> dict[str, Any]:

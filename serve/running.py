@@ -5,12 +5,15 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import nodes_of
 from uncap.models.core.errors import InputError
+
+if TYPE_CHECKING:
+    from uncap.serve.graph import Plan
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,39 @@ def _stop_signal() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
+def _verdict(plan: "Plan", name: str) -> str | None:
+    """Why a captioner refuses the bundle that is now in its place, by the checks that it passed at the start."""
+    place = plan.bundles[name]
+    try:
+        given = {"model": place.address, "settings": plan.arguments.settings.model_dump()}
+        needed = type(plan).of(given).detector
+    except (ValueError, OSError) as error:
+        return str(error)
+    return None if needed.same_as(plan.detector) else f"{place} needs {needed}, and the service runs {plan.detector}."
+
+
+def _watch_bundles(plan: "Plan", stop: threading.Event) -> None:
+    """Until `stop`, tells the terminal of each roll-out, since the replicas' own logs stay in Ray's folder."""
+
+    def contents() -> dict[str, object]:
+        found: dict[str, object] = {}
+        for name, place in plan.bundles.items():
+            with suppress(ValueError, OSError):
+                found[name] = {file: (info.size, info.mtime_ns) for file, info in place.children().items()}
+        return found
+
+    told = last = contents()
+    while not stop.wait(plan.arguments.settings.serve.reload_seconds):
+        before, last = last, contents()
+        # A bundle that is still being copied is not yet refused.
+        for name in [name for name in last if before.get(name) == last[name] != told.get(name)]:
+            told = told | {name: last[name]}
+            if cause := _verdict(plan, name):
+                log.warning(f"The new bundle of {name} is refused, and the old one still answers: {cause}")
+            else:
+                log.info(f"Rolling out the new bundle of {name}.")
+
+
 def serve_until_stopped(
     arguments: Mapping[str, Any], settings: Mapping[str, Any], host: str, port: int, address: str | None
 ) -> None:
@@ -58,7 +94,7 @@ def serve_until_stopped(
             ingress = serve.run(application, name=_APPLICATION, logging_config=_LOGGING)
             with _stop_signal() as stop:
                 log.info(f"Serving {', '.join(plan.bundles)} at http://{f'[{host}]' if ':' in host else host}:{port}/")
-                stop.wait()
+                _watch_bundles(plan, stop)
             log.info("Finishing the requests in progress.")
             ingress.broadcast("drain").results()
         finally:

@@ -1,6 +1,7 @@
 """What every route does once it has its images, whatever its protocol."""
 
 import asyncio
+import io
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -8,13 +9,15 @@ from typing import Any, Protocol
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from pydantic import ValidationError
 
-from uncap.models.vision.images import UnreadableImage, opened
+from uncap.models.vision.images import UnreadableImage, decode, opened
 from uncap.serve.bodies import Upload
 from uncap.serve.config import ServeSettings
 from uncap.serve.guards import Admission, Refusal
 from uncap.serve.schemas import Options, Result
 
 log = logging.getLogger("ray.serve")
+
+_PREVIEW = (1280, 1280)
 
 
 class Models(Protocol):
@@ -41,6 +44,7 @@ class Service:
         self.models, self.config, self.limits = models, settings.serve, settings.limits
         self.admission = Admission(self.config)
         self.metrics = Metrics(self.admission)
+        self._previewing = asyncio.Lock()  # A decoded image is far larger than its file.
 
     def options(self, given: Mapping[str, Any]) -> Options:
         try:
@@ -77,11 +81,27 @@ class Service:
             self.metrics.images.labels(name, result.status).inc()
         return results
 
+    async def preview(self, image: bytes) -> bytes:
+        def shrink() -> bytes:
+            picture, small = decode(image, self.limits.megapixels, self.limits.bands), io.BytesIO()
+            picture.thumbnail(_PREVIEW)
+            picture.save(small, "JPEG", quality=85)
+            return small.getvalue()
+
+        try:
+            async with self._previewing:
+                return await asyncio.to_thread(shrink)
+        except UnreadableImage as error:
+            raise Refusal(400, f"The image cannot be shown: {error}.") from None
+
+    def _check_header(self, image: bytes) -> None:
+        with opened(image, self.limits.megapixels, self.limits.bands):
+            pass
+
     async def _one(self, name: str, image: bytes, options: Options) -> Result:
         try:
             # What its header gives away is refused here, without a wait for the detector.
-            with opened(image, self.limits.megapixels):
-                pass
+            await asyncio.to_thread(self._check_header, image)
         except UnreadableImage as error:
             return Result(status="unreadable", reason=str(error))
         return await self.models.caption(name, image, options)

@@ -1,6 +1,5 @@
 """The HTTP application: the guards around every route, the operators' routes and the web page. It needs no Ray."""
 
-import json
 import logging
 import time
 from importlib.resources import files
@@ -8,6 +7,7 @@ from importlib.resources import files
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,8 +20,8 @@ from uncap.serve.service import Metrics, Service
 log = logging.getLogger("ray.serve")
 
 _PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; img-src blob: data:; "
-    "connect-src 'self'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -50,9 +50,22 @@ def _asset(name: str) -> str:
     return files("uncap.serve").joinpath(name).read_text(encoding="utf-8")
 
 
+def _limits(service: Service) -> str:
+    config = service.config
+    return (
+        f"A request may hold {config.request_megabytes:g} MB and {config.request_images} images, or it gets 413. "
+        f"An image may have {service.limits.megapixels:g} megapixels. `beams` may be {config.max_beams} at most, and "
+        f"`max_words` {config.max_words}. Beyond {config.max_requests} requests or {config.max_images} images in "
+        "progress the answer is 429, and while a model restarts 503; both carry `Retry-After`."
+    )
+
+
 def create_app(service: Service, gate: Gate) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from other hosts.
-    app = FastAPI(title="uncap", version="1", docs_url=None, redoc_url=None)
+    # FastAPI's own viewer loads its scripts from other hosts.
+    viewer = {"validatorUrl": None, "tryItOutEnabled": True}
+    app = FastAPIOffline(
+        title="uncap", version="1", description=_limits(service), redoc_url=None, swagger_ui_parameters=viewer
+    )
     app.add_middleware(_Measured, metrics=service.metrics)
 
     async def admitted(request: Request) -> None:
@@ -92,12 +105,15 @@ def create_app(service: Service, gate: Gate) -> FastAPI:
     async def page() -> Response:
         return HTMLResponse(_asset("page.html"), headers=_PAGE_HEADERS)
 
-    @app.get("/page.js", include_in_schema=False)
-    async def script() -> Response:
-        return Response(_asset("page.js"), media_type="text/javascript", headers=_PAGE_HEADERS)
+    async def script(request: Request) -> Response:
+        name = request.url.path.rpartition("/")[2]
+        return Response(_asset(name), media_type="text/javascript", headers=_PAGE_HEADERS)
 
-    @app.get("/docs", include_in_schema=False)
-    async def docs() -> Response:
-        return HTMLResponse(render("routes.html", api=app.openapi(), pretty=lambda part: json.dumps(part, indent=2)))
+    for name in ("page.js", "kept.js", "downloads.js"):
+        app.add_api_route(f"/{name}", script, include_in_schema=False)
+
+    @app.get("/page.css", include_in_schema=False)
+    async def style() -> Response:
+        return Response(render("page.css"), media_type="text/css", headers=_PAGE_HEADERS)
 
     return app

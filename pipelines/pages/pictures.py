@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from uncap.cluster.storage import Location
 from uncap.models.vision.images import decode
@@ -13,10 +13,13 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, list_images, read_images
 from uncap.pipelines.stored.store import Store
 
+LARGEST = 800
 
-def _embedded(image: Image.Image) -> str:
-    data = io.BytesIO()
-    image.save(data, "JPEG", quality=78)
+
+def _embedded(image: Image.Image, side: int) -> str:
+    data, small = io.BytesIO(), image.copy()
+    small.thumbnail((side, side))
+    small.save(data, "JPEG", quality=78)
     return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
@@ -27,7 +30,7 @@ class Pictures:
         self._subject, self._limits = subject, limits
         self._listed = {image.id: image for image in subject.images} if isinstance(subject, Listing) else {}
         self._inside = cache(lambda source: list_images(Location.of(source), limits).images)
-        self._picture = lru_cache(maxsize=256)(self._read)
+        self._picture = lru_cache(maxsize=128)(self._read)
 
     def _stored(self, store: Store, name: str) -> ImageFile | None:
         images = self._inside(store.source_of(name))
@@ -39,21 +42,25 @@ class Pictures:
             image = self._listed.get(name) or (self._stored(store, name) if store and name in store.entries else None)
             for _, data in read_images([image] if image else [], self._limits):
                 if isinstance(data, bytes) and (store is None or fingerprint(data) == store.entries[name].fingerprint):
-                    picture = decode(data, self._limits.megapixels)
-                    picture.thumbnail((640, 640))
+                    picture = decode(data, self._limits.megapixels, self._limits.bands)
+                    picture.thumbnail((LARGEST, LARGEST))
                     return picture
         except (ValueError, OSError):
             pass
         return None
 
-    def whole(self, name: str) -> str | None:
+    def whole(self, name: str, side: int = 360) -> str | None:
         picture = self._picture(name)
-        return _embedded(ImageOps.contain(picture, (min(360, max(picture.size)),) * 2)) if picture else None
+        return _embedded(picture, side) if picture else None
+
+    def shape(self, name: str) -> float:
+        """Its width over its height."""
+        picture = self._picture(name)
+        return picture.width / picture.height if picture else 1
 
     def cut(self, name: str, box: Sequence[float]) -> str | None:
         if not (picture := self._picture(name)):
             return None
         left, top, right, bottom = (round(share * side) for share, side in zip(box, picture.size * 2, strict=True))
         region = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-        region.thumbnail((128, 128))
-        return _embedded(region)
+        return _embedded(region, 128)

@@ -157,6 +157,31 @@ def test_overload_is_refused_at_once_while_the_rest_waits(served):
     assert 'uncap_requests_total{route="/v1/captions",status="429"} 1.0' in client.get("/metrics").text
 
 
+def test_a_silent_upload_takes_no_place_and_is_dropped_when_memory_is_needed(served):
+    client = served({"serve.max_requests": 1, "serve.request_megabytes": 1})
+
+    async def crowd():
+        sent = asyncio.Event()
+
+        async def stalling(size):
+            yield bytes(size)
+            sent.set()
+            await asyncio.Event().wait()
+
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(client.app), base_url="http://localhost") as many:
+            outcomes = []
+            for size in (99, 2**20):
+                sent.clear()
+                stalled = asyncio.create_task(many.post("/v1/captions", content=stalling(size)))
+                await sent.wait()
+                status = (await many.post("/v1/captions", content=IMAGES[0])).status_code
+                outcomes.append((status, stalled.result().status_code if stalled.done() else "waiting"))
+            return outcomes
+
+    assert asyncio.run(crowd()) == [(200, "waiting"), (200, 408)]
+    assert client.service.admission.requests == 0
+
+
 def test_a_lost_replica_is_a_retryable_error_and_not_ready(served):
     client = served()
     assert client.get("/readyz").status_code == 200

@@ -1,0 +1,292 @@
+"""The service's page, its OpenAPI viewer and the gallery, in Chromium. They share one `uncap serve`."""
+
+import csv
+import io
+import json
+import shutil
+import socket
+import zipfile
+from contextlib import ExitStack
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+import uncap
+from processes import serving, under_load, wait_for
+from uncap.cluster.storage import Location
+from uncap.models.bundle import Caption, Detection
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
+from uncap.pipelines.pages.gallery import gallery
+from uncap.pipelines.pages.pictures import Pictures
+from world import encoded, ending_in, picture
+
+pytestmark = pytest.mark.slow
+
+KEY = "a-key-for-these-pages"
+HEADERS = {"Authorization": f"Bearer {KEY}"}
+IMAGE = encoded(picture(0))
+PLACES = 4
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+FOUND = [
+    ("tower", 0.9, (0.0, 0.0, 0.2, 1.0)),
+    ("light", 0.8, (0.1, 0.0, 0.2, 0.1)),
+    ("rocket", 0.3, (0.0, 0.5, 0.1, 0.6)),
+    ("tower", 0.7, (0.8, 0.0, 1.0, 1.0)),
+    ("man", 0.4, (0.5, 0.25, 0.75, 1.0)),
+    ("rocket", 0.6, (0.5, 0.25, 0.75, 1.0)),
+]
+ROCKET = "Rockets stand by two men in the lighthouse."
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def server(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paged")
+    models = {
+        "plain": shutil.copytree(tiny.model, folder / "plain"),
+        "markup": ending_in("<b>!</b>", tiny.model, folder / "markup"),
+    }
+    named = [f"--model={name}={place}" for name, place in models.items()]
+    settings = [f"serve.max_requests={PLACES}", "serve.reload_seconds=0.5", "serve.max_replicas=1"]
+    with serving(folder / "log", *named, "--precision", "fp32", *settings, env={"UNCAP_KEYS": KEY}) as up:
+        up.folder = folder
+        up.captions = {name: uncap.load(place, precision="fp32").caption(IMAGE) for name, place in models.items()}
+        yield up
+
+
+@pytest.fixture
+def page(browser, server):
+    """At a phone's width. It must ask no other host, raise no error, and never scroll sideways."""
+    context = browser.new_context(viewport=PHONE, permissions=["clipboard-read", "clipboard-write"])
+    page, asked, errors = context.new_page(), [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not errors
+    assert [url for url in asked if not url.removeprefix("blob:").startswith((server.url, "data:", "file:"))] == []
+    context.close()
+
+
+def enter(page, server):
+    page.goto(server.url)
+    page.get_by_label("Key").fill(KEY)
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Model")).to_be_visible()
+
+
+def pick(page, files):
+    chosen = [{"name": name, "mimeType": "application/octet-stream", "buffer": data} for name, data in files.items()]
+    page.locator("#files").set_input_files(chosen)
+
+
+def counted(page, text):
+    expect(page.locator("#count")).to_have_text(text)
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    return download.value.path().read_bytes()
+
+
+def post(server, data=IMAGE, path="/v1/captions"):
+    return httpx.post(server.url + path, content=data, headers=HEADERS, timeout=150, trust_env=False)
+
+
+def test_seventy_captions_outlast_a_reload_and_a_link_and_are_not_made_again(page, server):
+    enter(page, server)
+    pick(page, {f"{number}.png": encoded(picture(number)) for number in range(70)})
+    counted(page, "70 done, 0 failed")
+    shown, sent = page.locator("#results figcaption").all_text_contents(), []
+    page.on("request", lambda request: sent.append(request.method))
+    for leave in (page.reload, lambda: (page.get_by_role("link", name="HTTP routes").click(), page.go_back())):
+        leave()
+        counted(page, "70 done, 0 failed")
+        expect(page.locator("#results img:visible")).to_have_count(70)
+        assert page.locator("#results figcaption").all_text_contents() == shown
+    assert "POST" not in sent
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Clear").click()
+    page.reload()
+    expect(page.get_by_label("Model")).to_be_visible()
+    assert page.locator("#results li").count() == 0
+
+
+def test_all_captions_come_out_as_csv_or_sidecars(page, server):
+    enter(page, server)
+    pick(page, {"café.png": IMAGE, "café.jpg": IMAGE, '=a,"b".png': IMAGE, "broken.png": b"no picture"})
+    counted(page, "3 done, 1 failed")
+    caption = server.captions["plain"]
+    rows = csv.DictReader(io.StringIO(downloaded(page, "Download CSV").decode("utf-8-sig")))
+    assert [(row["image_id"], row["caption"], row["status"]) for row in rows] == [
+        *((name, caption, "ok") for name in ("café.png", "café.jpg", '\'=a,"b".png')),
+        ("broken.png", "", "unreadable"),
+    ]
+    archive = zipfile.ZipFile(io.BytesIO(downloaded(page, "Download sidecars")))
+    names = ["café.txt", "café (2).txt", '=a,"b".txt']
+    assert {name: archive.read(name).decode() for name in archive.namelist()} == dict.fromkeys(names, f"{caption}\n")
+
+
+def test_another_model_redoes_the_captions_and_markup_stays_text(page, server):
+    page.set_viewport_size(DESK)
+    enter(page, server)
+    pick(page, {"<img src=x>.png": IMAGE})
+    for model in ("plain", "markup"):
+        page.get_by_label("Model").select_option(model)
+        expect(page.locator(".caption")).to_have_text(server.captions[model])
+        expect(page.locator(".source")).to_contain_text(f"By {model}")
+    assert page.locator("#results b").count() == 0 and page.locator("#results img").count() == 1
+    page.reload()
+    expect(page.get_by_label("Model")).to_have_value("markup")
+
+
+def test_by_keyboard_paste_and_drop(page, server):
+    # Listening is switched on in the background, and a key that is pressed right after would get there first.
+    page.on("filechooser", lambda _: None)
+    enter(page, server)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose pictures").press("Enter")
+    chooser.value.set_files([{"name": "a.png", "mimeType": "image/png", "buffer": IMAGE}])
+    page.get_by_role("button", name="Copy the caption").press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Copied.")
+    caption = server.captions["plain"]
+    assert page.evaluate("navigator.clipboard.readText()") == caption
+    page.evaluate(
+        """(bytes) => {
+          const data = (bits) => { const d = new DataTransfer(); d.items.add(new File([bits], "b.png")); return d; };
+          document.dispatchEvent(new ClipboardEvent("paste", {clipboardData: data(new Uint8Array(bytes))}));
+          document.dispatchEvent(new DragEvent("drop", {dataTransfer: data("no picture")}));
+        }""",
+        list(IMAGE),
+    )
+    expect(page.locator(".caption")).to_have_text(["No caption: it is in no known image format.", caption, caption])
+    page.get_by_role("button", name="Remove a.png").press("Enter")
+    counted(page, "1 done, 1 failed")
+
+
+def test_a_late_key_and_a_lost_network_are_told_plainly_and_made_up_for(page, server):
+    page.goto(server.url)
+    pick(page, {"a.png": IMAGE})
+    expect(page.locator(".caption")).to_have_text("Enter a key first.")
+    for key, outcome in (("wrong", "That key is not valid."), (KEY, server.captions["plain"])):
+        page.get_by_label("Key").fill(key)
+        page.keyboard.press("Enter")
+        expect(page.locator(".caption")).to_have_text(outcome)
+    page.context.set_offline(True)
+    pick(page, {"b.png": IMAGE})
+    counted(page, "1 done, 1 failed")
+    expect(page.locator(".caption").first).to_contain_text("The service cannot be reached")
+    page.context.set_offline(False)
+    page.evaluate("dispatchEvent(new Event('online'))")  # Chromium sends none on a machine without a network.
+    counted(page, "2 done, 0 failed")
+
+
+def test_real_overload_is_told_plainly_and_can_be_retried(page, server):
+    """A stopped detector keeps the requests that have the places from ever finishing."""
+    enter(page, server)
+    page.clock.install()
+    [detector] = [p for p in server.family() if "ServeReplica:uncap:detector" in " ".join(p.cmdline())]
+    with under_load(lambda: post(server), clients=PLACES + 1) as responses:
+        detector.suspend()
+        try:
+            wait_for(lambda: [response.status_code for response in responses[-5:]] == [429] * 5)
+            pick(page, {"a.png": IMAGE})
+            wait_for(lambda: page.clock.run_for(3000) or page.locator("#count").inner_text() == "0 done, 1 failed")
+        finally:
+            detector.resume()
+    expect(page.locator(".caption")).to_have_text("The service is busy. Try again in a moment.")
+    page.get_by_role("button", name="Retry failed").click()
+    counted(page, "1 done, 0 failed")
+
+
+def test_heif_and_tiff_get_a_preview(page, server):
+    enter(page, server)
+    pick(page, {"a.heic": encoded(picture(0), "HEIF"), "b.tif": encoded(picture(1, (50, 80)), "TIFF")})
+    counted(page, "2 done, 0 failed")
+    expect(page.locator("#results img:visible")).to_have_count(2)
+    assert page.locator("#results img").evaluate_all("all => all.map((one) => one.naturalWidth)") == [96, 50]
+    assert httpx.post(f"{server.url}/preview", content=IMAGE, trust_env=False).status_code == 401
+
+
+def check_regions(page):
+    """Of the first card, which is the rocket's; the second has no regions."""
+    rocket, bare = page.locator(".card").all()
+    expect(rocket.locator(".terms span")).to_have_text(["rocket", "man"])
+    expect(bare.locator("img")).to_be_visible()
+    assert bare.locator(".box").count() == 0 and not bare.locator(".terms").is_visible()
+    first, second = (label.bounding_box() for label in rocket.locator(".terms span").all())
+    assert first["x"] + first["width"] <= second["x"]
+    small = rocket.locator("img").bounding_box()
+    rocket.locator("summary").press("Enter")
+    large, box = rocket.locator("img").bounding_box(), rocket.locator(".box").first.bounding_box()
+    assert large["width"] > 2 * small["width"] and large["height"] <= DESK["height"] + 1
+    assert (box["x"] - large["x"], box["width"]) == pytest.approx((large["width"] / 2, large["width"] / 4), abs=1)
+    rocket.locator("summary").click()
+    assert rocket.locator("img").bounding_box()["width"] == small["width"]
+    page.set_viewport_size(PHONE)
+
+
+def test_the_page_boxes_what_the_caption_names_on_a_picture_that_enlarges(page, server):
+    """The tiny detector finds nothing in particular, so its replies are given these regions."""
+    regions = [{"term": t, "score": s, "box": [96 * b[0], 64 * b[1], 96 * b[2], 64 * b[3]]} for t, s, b in FOUND]
+    changes = iter([{"regions": []}, {"caption": ROCKET, "regions": regions, "confidence": 0.42}])
+
+    def amend(route):
+        reply = post(server).json()
+        route.fulfill(json=reply | {"results": [reply["results"][0] | next(changes)]})
+
+    page.set_viewport_size(DESK)
+    page.route("**/v1/captions*", amend)
+    enter(page, server)
+    for number in (1, 2):
+        pick(page, {f"{number}.png": IMAGE})
+        counted(page, f"{number} done, 0 failed")
+    expect(page.locator(".source").first).to_have_text("By plain, confidence 42%")
+    check_regions(page)
+
+
+def test_so_does_the_gallery(page, tiny, tmp_path):
+    found = [Detection(*region) for region in FOUND]
+    captions = {"000.png": Caption("ok", ROCKET, regions=found), "001.png": Caption("ok", "A tower.")}
+    pictures = Pictures(list_images(Location.of(tiny.images), Limits()), Limits())
+    (tmp_path / "gallery.html").write_bytes(gallery(captions, pictures))
+    page.set_viewport_size(DESK)
+    page.goto((tmp_path / "gallery.html").as_uri())
+    check_regions(page)
+
+
+def test_the_openapi_viewer_states_the_limits_and_tries_a_route(page, server):
+    page.set_viewport_size(DESK)
+    page.goto(f"{server.url}/docs")
+    expect(page.locator(".info")).to_contain_text(f"Beyond {PLACES} requests")
+    page.get_by_role("button", name="Authorize").first.click()
+    page.locator(".modal-ux input").fill(KEY)
+    page.keyboard.press("Enter")
+    page.locator(".close-modal").click()
+    page.locator(".opblock-summary-control", has_text="/v1/captions").click()
+    page.locator(".opblock input[type=file]").set_input_files(
+        {"name": "a.png", "mimeType": "image/png", "buffer": IMAGE}
+    )
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text(json.dumps(server.captions["plain"]))
+    assert "$ref" not in page.locator("body").inner_text()
+
+
+def test_uploads_that_stall_shut_nobody_out(server):
+    head = (
+        f"POST /v1/captions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 9999\r\n\r\n"
+    )
+    with ExitStack() as stalled:
+        for _ in range(64):
+            connection = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])))
+            stalled.enter_context(connection).sendall(head.encode() + IMAGE[:99])
+        assert [post(server).status_code for _ in range(5)] == [200] * 5
+
+
+def test_a_bundle_that_is_refused_at_roll_out_is_reported_on_the_terminal(server):
+    (server.folder / "plain" / "bundle.json").write_text("{")
+    server.until(lambda: "The new bundle of plain is refused" in server.log.read_text())
+    assert post(server).json()["results"][0]["caption"] == server.captions["plain"]
