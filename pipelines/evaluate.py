@@ -18,6 +18,7 @@ from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.words import is_unspaced
 from uncap.models.text.words import split as split_words
 from uncap.models.vision.detectors.classes import other_names
+from uncap.pipelines.formats.columns import NoSuchColumn
 from uncap.pipelines.formats.ids import canonical, match
 from uncap.pipelines.formats.instances import read_instances, read_synonyms
 from uncap.pipelines.formats.limits import Limits
@@ -51,7 +52,11 @@ class Evaluation:
 
 def read_references(file: Location, limits: Limits, column: str | None, split: str | None, language: str) -> References:
     configure(CorpusConfig, {"language": language})
-    records = read_records(file, limits, column=column, split=split)
+    try:
+        records = read_records(file, limits, column=column, split=split)
+    except NoSuchColumn:
+        records = read_records(file, limits, column=column, split=split, strict=False)
+        log.warning(f"{file} has no column called {column}, so --column counts for the other files only.")
     texts: defaultdict[str, list[str]] = defaultdict(list)
     names: dict[str, tuple[str, ...]] = {}
     for record in require_images(records.kept, file, "references"):

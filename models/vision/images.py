@@ -83,7 +83,8 @@ def opened(data: bytes, max_megapixels: float, bands: Sequence[int] = ()) -> Ite
 def _with_end(data: bytes) -> Image.Image:
     """A JPEG without its end marker has all its pixels if they do not depend on what is put in its place."""
     whole, *endings = (Image.open(io.BytesIO(data + end + _END_OF_JPEG)) for end in (b"", b"", b"\xaa" * 256))
-    if len({(image.draft(None, (1, 1)), image.tobytes()) for image in endings}) > 1:
+    side = max(whole.size) if whole.info.get("progressive") else 1  # Its last scans show at full size only.
+    if len({(image.draft(None, (side, side)), image.tobytes()) for image in endings}) > 1:
         raise EOFError("it ends before its last pixels")
     return whole
 

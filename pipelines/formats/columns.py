@@ -27,6 +27,10 @@ _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 _LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)++[\])]")
 
 
+class NoSuchColumn(InputError):
+    """The file lacks the column that was asked for."""
+
+
 def normal_name(name: str) -> str:
     return "_".join(name.strip(' "').lower().replace("-", " ").split())
 
@@ -90,7 +94,7 @@ def text_columns(
             if chosen := [n for place, n in enumerate(names, 1) if one in (names[n], str(place)) and n in allowed]:
                 return chosen[:1]
         if strict:
-            raise InputError(f"{file} has no column called {wanted}. Give {option} one of: {', '.join(names)}.")
+            raise NoSuchColumn(f"{file} has no column called {wanted}. Give {option} one of: {', '.join(names)}.")
     if not candidates:
         raise InputError(f"{file} has no column of sentences. Give {option} one of: {', '.join([*names][:20])}.")
     stems = {names[name].rstrip("0123456789_") for name in candidates}

@@ -106,3 +106,14 @@ def test_chair_and_copies(scored, tmp_path):
 def test_spice_without_its_jars_says_where_they_go_and_downloads_nothing(scored):
     with pytest.raises(ValueError, match="stanford-corenlp"):
         scored(CAPTIONS, metrics=["spice"])
+
+
+def test_the_column_that_an_error_suggests_works(scored, tmp_path):
+    expected = scored(CAPTIONS)["CIDEr"]
+    rows = "".join(f"{image},{text},Written in a great hurry\n" for image, text in CAPTIONS.items())
+    (tmp_path / "two.csv").write_text(f"image,ours,remark\n{rows}")
+    files = (tmp_path / "two.csv", tmp_path / "references.json")
+    with pytest.raises(ValueError, match="--column caption,NAME"):
+        uncap.evaluate(*files, column="caption")
+    assert uncap.evaluate(*files, column="caption,ours")["CIDEr"] == expected
+    assert uncap.evaluate(*files, column="ours")["CIDEr"] == expected

@@ -1,13 +1,24 @@
 import csv
+import itertools
 import json
+import os
 import shutil
+import tempfile
+from pathlib import Path
 
+import pyarrow
 import pytest
 from PIL import Image
 from pyarrow import parquet
 
 import uncap
-from world import picture
+from uncap.cluster.errors import Unavailable
+from uncap.cluster.storage import Location
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
+from uncap.pipelines.outputs.captions import Outputs
+from uncap.pipelines.outputs.places import protect
+from world import encoded, make_pictures, picture
 
 
 @pytest.fixture
@@ -74,10 +85,99 @@ def test_paths_bytes_pictures_and_the_store_give_the_same_captions(tiny):
 
 
 def test_a_gallery_of_a_store_has_the_regions_of_the_images_that_it_shows(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("uncap.pipelines.pages.gallery.MOST_SHOWN", 3)
+    monkeypatch.setattr("uncap.pipelines.pages.gallery.MOST_SHOWN", 20)
     pages = []
-    for detailed in (40, 3, 2):
+    for detailed in (40, 20, 0):
         monkeypatch.setattr("uncap.pipelines.caption.MOST_SHOWN", detailed)
         uncap.caption(tiny.model, store=tiny.store.location.uri, html=tmp_path / "g.html")
         pages.append((tmp_path / "g.html").read_text())
     assert pages[0] == pages[1] != pages[2]
+
+
+def test_metadata_names_images_from_its_own_folder_and_datasets_loads_it(tiny, tmp_path, caplog):
+    import datasets
+
+    images = make_pictures(tmp_path / "set" / "photos", 3)
+    expected = [row["caption"] for row in uncap.caption(tiny.model, images, out=tmp_path / "set" / "metadata.jsonl")]
+    datasets.config.HF_HUB_OFFLINE = datasets.config.HF_DATASETS_OFFLINE = True
+    loaded = datasets.load_dataset("imagefolder", data_dir=tmp_path / "set", cache_dir=str(tmp_path), split="train")
+    assert [(row["image"].tobytes(), row["text"]) for row in loaded] == [
+        (picture(number).tobytes(), caption) for number, caption in enumerate(expected)
+    ]
+    assert "outside its folder" not in caplog.text
+    uncap.caption(tiny.model, store=tiny.store.location.uri, out=tmp_path / "metadata.jsonl")
+    first = json.loads((tmp_path / "metadata.jsonl").read_text().splitlines()[0])
+    assert (tmp_path / first["file_name"]).samefile(tiny.images / "000.png") and "outside its folder" in caplog.text
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_no_choice_of_output_changes_an_input_or_a_file_of_another_kind(tiny, tmp_path):
+    shutil.copytree(tiny.model, tmp_path / "model")
+    shutil.copytree(tiny.store.location.local, tmp_path / "store")
+    images = make_pictures(tmp_path / "images", 2)
+    (images / "000.txt").write_text("000.png\n001.png\n")
+    parquet.write_table(pyarrow.table({"image": [encoded(picture(0))]}), tmp_path / "data.parquet")
+    (tmp_path / "link.parquet").symlink_to("data.parquet")
+    (tmp_path / "notes.html").write_text("<html>Mine</html>")
+    (tmp_path / "references.json").write_text('{"annotations": []}')
+    uncap.caption(tiny.model, images, out=images / "ours.csv")
+    before = contents(tmp_path)
+    sources = [tmp_path / "data.parquet", images / "ours.csv", [images / "000.png"]]
+    for source, option, file in itertools.product(sources, ("out", "html"), before):
+        if file.stat().st_size and (file.name != "ours.csv" or file == source):
+            with pytest.raises(ValueError, match=file.name):
+                uncap.caption(tmp_path / "model", source, overwrite=True, **{option: file})
+    with pytest.raises(ValueError, match="which this command reads"):
+        uncap.caption(tiny.model, images / "000.txt", sidecars=True, overwrite=True)
+    with pytest.raises(ValueError, match="two outputs"):
+        uncap.caption(tiny.model, images, out=tmp_path / "c.json", html=tmp_path / "c.json")
+    assert contents(tmp_path) == before
+
+
+def test_an_input_inside_a_folder_that_will_be_replaced_is_found_through_links(tmp_path):
+    (tmp_path / "run" / "model").mkdir(parents=True)
+    (tmp_path / "run" / "model" / "mine.txt").write_text("mine")
+    (tmp_path / "folder").symlink_to("run/model")
+    (tmp_path / "file").symlink_to("run/model/mine.txt")
+    for name in ("run/model/mine.txt", "folder/mine.txt", "folder", "file"):
+        protect([Location.of(tmp_path / name)], [Location.of(tmp_path / "run" / "other")])
+        with pytest.raises(ValueError, match="which this command reads"):
+            protect([Location.of(tmp_path / name)], [Location.of(tmp_path / "run")])
+
+
+@pytest.mark.parametrize("name", ["c.json", "c.jsonl", "c.csv", "c.parquet"])
+def test_our_own_output_is_replaced_through_its_link_unless_it_is_read_only(name, tiny, tmp_path):
+    (link := tmp_path / name).symlink_to(target := tmp_path / "target")
+    sizes = []
+    for number in (1, 3):
+        uncap.caption(tiny.model, sorted(tiny.images.iterdir())[:number], out=link, html=tmp_path / "g.html")
+        sizes.append(target.stat().st_size)
+    assert link.is_symlink() and sizes[0] < sizes[1]
+    target.chmod(0o444)
+    with pytest.raises(Unavailable, match="read-only"):
+        uncap.caption(tiny.model, tiny.images, out=link)
+
+
+def test_a_read_only_subfolder_is_found_before_the_work():
+    with tempfile.TemporaryDirectory() as name:
+        make_pictures(Path(name), 1).chmod(0o777)
+        make_pictures(Path(name) / "locked", 1).chmod(0o555)
+        listing, user = list_images(Location.of(name), Limits()), os.geteuid()
+        os.seteuid(user or 65534)  # Root may write anywhere.
+        try:
+            with pytest.raises(Unavailable, match=r"locked/000\.txt cannot be written"):
+                Outputs(listing, None, True, False, None, Limits())
+        finally:
+            os.seteuid(user)
+
+
+def test_a_gallery_says_when_its_images_have_moved(tiny, tmp_path):
+    moved = tiny.images.rename(tmp_path / "moved")
+    try:
+        uncap.caption(tiny.model, store=tiny.store.location.uri, html=tmp_path / "g.html")
+    finally:
+        moved.rename(tiny.images)
+    assert "40 pictures cannot be shown" in (tmp_path / "g.html").read_text()
