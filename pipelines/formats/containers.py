@@ -16,7 +16,7 @@ from uncap.models.vision.images import ImageTooLarge
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import encoding_of
 
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError, IndexError)
 """What a damaged, encrypted or truncated container raises."""
 
 _ZIPPED_IN = "ascii utf-8 cp850 cp866 cp932 cp949 gb18030 big5hkscs"

@@ -17,7 +17,7 @@ def _objects(value: Any) -> list[Mapping[str, Any]]:
 
 
 def _speaker(turn: Mapping[str, Any]) -> str:
-    return str(turn.get("from") or turn.get("role") or ("assistant" if "assistant" in turn else "")).lower()
+    return str(turn.get("from") or turn.get("role") or ("assistant" if "assistant" in turn else "")).strip().lower()
 
 
 def _chat(row: Mapping[str, Any], turns: list[Mapping[str, Any]]) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def _chat(row: Mapping[str, Any], turns: list[Mapping[str, Any]]) -> dict[str, A
 
 def _task(row: Mapping[str, Any]) -> dict[str, Any]:
     """Each text field is a column. What was cancelled, or only predicted, is no part of it."""
-    fields = defaultdict(list)
+    fields = defaultdict[str, list[str]](list)
     for annotation in _objects(row["annotations"]):
         for result in [] if annotation.get("was_cancelled") else _objects(annotation.get("result")):
             if result.get("type", "textarea") == "textarea":

@@ -71,11 +71,11 @@ def match(ours: Mapping[str, Sequence[str]], theirs: Mapping[str, Sequence[str]]
     matched = {image: canonical(image) for image in ours if canonical(image) in theirs}
     taken, index = {other: image for image, other in matched.items()}, _by_stem(theirs)
     # The closest spellings are settled first, so that a.jpg and A.jpg stay two images.
-    for spell, fits in product((canonical, folded), (str.__eq__, _agree)):
+    for spell, loosely in product((canonical, folded), (False, True)):
         certain = set(taken)
         for image in [image for image in ours if image not in matched]:
-            near = ((name, *found) for name in ours[image] for found in index.get(_stem(name), ()))
-            fitting = {other for name, other, full in near if other not in certain and fits(spell(name), spell(full))}
+            near = ((other, spell(n), spell(full)) for n in ours[image] for other, full in index.get(_stem(n), ()))
+            fitting = {other for other, one, two in near if one == two or (loosely and _agree(one, two))} - certain
             if len(fitting) > 1:
                 raise InputError(f"{image} could be any of {', '.join(sorted(fitting)[:3])}. Name it with its folder.")
             for other in fitting:

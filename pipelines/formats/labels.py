@@ -8,6 +8,7 @@ from typing import Any
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
+from uncap.models.text.cleaning import plain
 from uncap.models.text.english import singular
 from uncap.pipelines.formats.columns import ID_NAMES, normal_name, texts_in
 from uncap.pipelines.formats.ids import id_of
@@ -69,7 +70,7 @@ def read_image_labels(file: Location, limits: Limits) -> Labels:
         for image, tags in (
             _from_json(parse_json(text, file, limits), file) if is_json(text) or text[:1] == "[" else _from_lines(text)
         ):
-            words = [tag.lower().split() for tag in tags]
+            words = [plain(tag).lower().split() for tag in tags]
             images[id_of(image)].update(" ".join([*tag[:-1], singular(tag[-1])]) for tag in words if tag)
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{file} holds labels in no known form. {_CURE}") from None

@@ -32,7 +32,7 @@ def _respelt(base: Location, path: str) -> str:
 
 def _find(path: str, folder: Location) -> Found:
     """From the list's own folder, or else from the working folder."""
-    if "://" in path or path.startswith("~"):
+    if "://" in path or path.startswith("~/"):
         return path, Location.of(path), stamp_of(Location.of(path))
     path = posixpath.normpath(path)
     bases = [Location.of("/")] if path.startswith("/") else [folder, Location.of(".")]

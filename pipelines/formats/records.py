@@ -133,7 +133,7 @@ def _parquet_rows(data: bytes, file: Location, limits: Limits) -> list[Any]:
     try:
         table = parquet.ParquetFile(io.BytesIO(data))
         groups = map(table.metadata.row_group, range(table.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > limits.most_unpacked(len(data)):
+        if sum(group.total_byte_size + 8 * group.num_rows for group in groups) > limits.most_unpacked(len(data)):
             raise InputError(f"{file} unpacks to over {limits.expansion:g} times its size. Raise limits.expansion.")
         # An image's bytes are left where they are; its path names it.
         leaves = [leaf.path for leaf in table.schema if not leaf.path.endswith(".bytes")]

@@ -18,7 +18,7 @@ def read_terms(file: Location, limits: Limits) -> list[Term]:
     for number, line in enumerate(read_text(file, limits).split("\n"), 1):
         written, phrase, kind, *_ = (plain(cell).strip('"').lower() for cell in [*line.split("\t"), "", ""])
         name = join(split(written))
-        if not name or written.startswith("#"):
+        if not name or written.startswith(("#", "```")):
             continue
         if written.rstrip(",;") != name and {",", ";"} & set(written.rstrip(",;")):
             raise InputError(

@@ -78,8 +78,8 @@ def check_line(length: int, file: Location, limits: Limits) -> None:
 
 def encoding_of(data: bytes, file: Location, limits: Limits, among: str = _SAVED_IN) -> str:
     """Unicode is never overruled, since one --encoding serves all the files of a command."""
-    found = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=among.split())
-    encoding = found["encoding"] or "utf-8"
+    choices: dict[str, Any] = {"include_encodings": among.split(), "no_match_encoding": None, "compat_names": False}
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, **choices)["encoding"] or "utf-8"
     if encoding.startswith(("ascii", "utf")):
         return encoding
     if not limits.encoding:

@@ -3,11 +3,14 @@
 import gzip
 import io
 import json
-import multiprocessing
+import os
 import random
 import resource
+import subprocess
+import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -107,7 +110,7 @@ def read_mutations(file):
     file.write_bytes(data)
     read(Location.of(file), LIMITS)
     cap, chance = psutil.Process().memory_info().vms + HEADROOM, random.Random(file.name)
-    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_AS, (cap, resource.getrlimit(resource.RLIMIT_AS)[1]))
     for _ in range(MUTATIONS):
         file.write_bytes(mutated(data, chance))
         try:
@@ -119,14 +122,17 @@ def read_mutations(file):
 def read_all(folder):
     (folder / "a.png").write_bytes(FILES["a.png"][1])
     for name in FILES:
-        (folder / "reading").write_text(name)
+        print(name, flush=True)
         read_mutations(folder / name)
 
 
 @pytest.mark.slow
 def test_a_mutated_file_is_read_or_refused(tmp_path):
     """In a process of its own, whose memory is capped and whose crash can be told."""
-    child = multiprocessing.get_context("fork").Process(target=read_all, args=(tmp_path,), daemon=True)
-    child.start()
-    child.join()
-    assert child.exitcode == 0, f"the file that failed is {tmp_path / (tmp_path / 'reading').read_text()}"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, __file__, tmp_path], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.split() == list(FILES), done.stdout + done.stderr[-3000:]
+
+
+if __name__ == "__main__":
+    read_all(Path(sys.argv[1]))
