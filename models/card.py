@@ -22,7 +22,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         + (f"with {facts['pairs']:,} captions" if facts["pairs"] else "without captions"),
         "Sentences": f"{facts['trained_sentences']:,} trained on, from {facts['sentences_file']}",
         "Language": bundle.recipe.corpus.language,
-        "Sentences inside": f"{len(bundle.consensus):,} of the corpus, word for word"
+        "Sentences inside": f"{len(bundle.datastore):,} of the corpus, word for word"
         if len(bundle.datastore)
         else "none",
         "Blocked words": f"{len(bundle.recipe.decoding.blocked):,}",

@@ -1,15 +1,13 @@
 """Which of a table's columns holds the text, and which names the image."""
 
-import ast
-import contextlib
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.text.words import split
+from uncap.pipelines.formats.cells import texts_in
 from uncap.pipelines.formats.ids import EXTENSION
 
 _PREDICTIONS = {"prediction", "generated_text"}
@@ -23,8 +21,6 @@ _NO_TEXT = re.compile(r"reason|(?:.*_)?(?:id|at|date|time|timestamp|address|stre
 _FILE = re.compile(rf"[^\t]*{EXTENSION}(?:\.\d+)?(?:#\w+)*", re.IGNORECASE)
 _ADDRESS = re.compile(r"\w+://\S+|[\w.+-]++@\w[\w.-]+|/\S+")
 _CODE = re.compile(r"[\d\s.,:/#_+-]*\d|(?=\S*\d)[\w.:+#-]+", re.ASCII)
-_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)++[\])]")
 
 
 class NoSuchColumn(InputError):
@@ -45,23 +41,9 @@ def is_reference(cell: str) -> bool:
     return is_pointer(cell) or (len(cell) < 200 and bool(_CODE.fullmatch(cell.strip())))
 
 
-def texts_in(cell: Any) -> list[str]:
-    """A cell holds a text or a list of them, each perhaps in an object; or that as JSON or Python prints it."""
-    if isinstance(cell, str):
-        if cell.startswith(("[", "{", "(")):
-            with contextlib.suppress(ValueError, RecursionError):
-                return texts_in(json.loads(cell))
-            with contextlib.suppress(ValueError, SyntaxError):
-                if _LIST.fullmatch(cell):  # Item by item, since NumPy prints no commas.
-                    return [ast.literal_eval(item) for item in _ITEM.findall(cell)]
-        return [cell]
-    if isinstance(cell, Mapping):
-        return next((texts_in(cell[key]) for key in ("raw", "caption", "text") if cell.get(key)), [])
-    return [text for part in cell for text in texts_in(part)] if isinstance(cell, list) else []
-
-
-def _sample(cells: Sequence[Any]) -> list[str]:
-    return [text for cell in cells[:: len(cells) // 200 + 1] for text in texts_in(cell) if text.strip()]
+def _mostly(test: Callable[[str], object], cells: Sequence[Any]) -> bool:
+    texts = [text for text in texts_in(list(cells[:: len(cells) // 200 + 1])) if text.strip()]
+    return 2 * sum(bool(test(text[:2000])) for text in texts) > len(texts)
 
 
 def _is_prose(text: str) -> bool:
@@ -80,9 +62,8 @@ def text_columns(
 ) -> list[str]:
     """Usually one; several where they are numbered, as in caption_1, caption_2."""
     names = {name: normal_name(name) for name in columns}
-    texts = {name: _sample(columns[name]) for name in names}
     named = [name for name in names if names[name] in TEXT_NAMES and any(map(texts_in, columns[name]))]
-    prose = [name for name in names if 2 * sum(_is_prose(text[:200]) for text in texts[name]) > len(texts[name])]
+    prose = [name for name in names if _mostly(_is_prose, columns[name])]
     prose = [name for name in prose if names[name] not in ID_NAMES and not _NO_TEXT.fullmatch(names[name])]
     candidates = list(dict.fromkeys(prose + [name for name in named if predictions or not prose]))
     # A file may hold a system's output beside the references.
@@ -105,10 +86,7 @@ def text_columns(
 
 
 def file_columns(columns: Mapping[str, Sequence[Any]]) -> list[str]:
-    samples = {name: _sample(cells) for name, cells in columns.items()}
-    return [
-        name for name, cells in samples.items() if 2 * sum(bool(_FILE.fullmatch(c.strip())) for c in cells) > len(cells)
-    ]
+    return [name for name, cells in columns.items() if _mostly(lambda text: _FILE.fullmatch(text.strip()), cells)]
 
 
 def id_columns(columns: Mapping[str, Sequence[Any]], texts: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from uncap.pipelines.formats.columns import texts_in
+from uncap.pipelines.formats.cells import texts_in
 
 _ANSWERING = ("gpt", "assistant", "model", "bot", "<|assistant|>")
 _UPLOADED = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|local-files/\?d=)(.+)")

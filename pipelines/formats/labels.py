@@ -10,7 +10,8 @@ from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.text.cleaning import plain
 from uncap.models.text.english import singular
-from uncap.pipelines.formats.columns import ID_NAMES, normal_name, texts_in
+from uncap.pipelines.formats.cells import texts_in
+from uncap.pipelines.formats.columns import ID_NAMES, normal_name
 from uncap.pipelines.formats.ids import id_of
 from uncap.pipelines.formats.instances import instances_of
 from uncap.pipelines.formats.limits import Limits

@@ -1,36 +1,40 @@
 """The image files that a list names: a path on each line, or a table's columns of paths."""
 
 import posixpath
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
-from uncap.pipelines.formats.columns import ID_NAMES, file_columns, normal_name, texts_in
+from uncap.pipelines.formats.cells import texts_in
+from uncap.pipelines.formats.columns import ID_NAMES, file_columns, normal_name
 from uncap.pipelines.formats.folders import Found, stamp_of
 from uncap.pipelines.formats.ids import folded
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import read_columns
+from uncap.pipelines.formats.text import read_text
+
+_Spellings = Callable[[Location], dict[str, list[str]]]
 
 
-@cache
-def _spellings(folder: Location, stamp: str) -> dict[str, list[str]]:
-    spellings: dict[str, list[str]] = {}
-    for name in folder.listing() if folder.is_folder() else ():
-        spellings.setdefault(folded(name), []).append(name)
+def _spellings(folder: Location) -> dict[str, list[str]]:
+    spellings = defaultdict(list)
+    for name in folder.listing() if folder.local and stamp_of(folder) and folder.is_folder() else ():
+        spellings[folded(name)].append(name)
     return spellings
 
 
-def _respelt(base: Location, path: str) -> str:
+def _respelt(base: Location, path: str, spellings: _Spellings) -> str:
     """As the folders spell it, where only letter case or Unicode form differs and one file fits."""
     parts: list[str] = []
     for part in path.split("/"):
-        folder = base / "/".join(parts)
-        fitting = _spellings(folder, stamp).get(folded(part), []) if base.local and (stamp := stamp_of(folder)) else []
+        fitting = spellings(base / "/".join(parts)).get(folded(part), [])
         parts.append(fitting[0] if len(fitting) == 1 else part)
     return "/".join(parts)
 
 
-def _find(path: str, folder: Location) -> Found:
+def _find(path: str, folder: Location, spellings: _Spellings) -> Found:
     """From the list's own folder, or else from the working folder."""
     if "://" in path or path.startswith("~/"):
         return path, Location.of(path), stamp_of(Location.of(path))
@@ -38,26 +42,31 @@ def _find(path: str, folder: Location) -> Found:
     bases = [Location.of("/")] if path.startswith("/") else [folder, Location.of(".")]
     for respell in (False, True):
         for base in bases:
-            name = _respelt(base, path) if respell else path
+            name = _respelt(base, path, spellings) if respell else path
             if stamp := stamp_of(file := base / name.lstrip("/")):
                 return name, file, stamp
     return path, bases[0] / path.lstrip("/"), ""
 
 
+def _paths(cells: list[str]) -> list[str]:
+    paths = (cell.strip(' \t"').replace("\\", "/") for cell in texts_in(cells))
+    return list(dict.fromkeys(path for path in paths if path and not path.startswith("#")))
+
+
 def listed_files(file: Location, limits: Limits) -> list[Found]:
-    columns = read_columns(file, limits)
+    columns, spellings = read_columns(file, limits), cache(_spellings)
     names = file_columns(columns) or [name for name in columns if normal_name(name) in ID_NAMES | {"text"}][:1]
-    listed = [
-        [path for cell in texts_in(columns[name]) if (path := cell.strip(' \t"').replace("\\", "/")) and path[0] != "#"]
-        for name in names
-    ]
+    listed = [paths for name in names if (paths := _paths(columns[name]))]
+    if "2" in columns and "1" not in names:  # What looks like a table may be paths with commas in them.
+        listed.append(_paths(read_text(file, limits).split("\n")))
     # A shop's export may give each image's web address beside its path.
-    listed = [paths for paths in listed if paths and not paths[0].startswith(("http://", "https://"))] or listed
-    found = [[_find(path, file.parent) for path in dict.fromkeys(paths)] for paths in listed]
-    if there := [one for column in found if any(stamp for *_, stamp in column) for one in column]:
-        return list({one[0]: one for one in there}.values())
-    first = next((f" (the first is {column[0][0][:80]})" for column in found if column), "")
-    raise InputError(
-        f"{file} was read as a list of image paths, but none of them exists{first}. "
-        "Name a folder of images, or list paths from the list's own folder."
-    )
+    listed = [paths for paths in listed if "http://" not in paths[0] and "https://" not in paths[0]] or listed
+    there = [paths for paths in listed if any(_find(path, file.parent, spellings)[2] for path in paths)]
+    if not there:
+        first = f" (the first is {listed[0][0][:80]})" if listed else ""
+        raise InputError(
+            f"{file} was read as a list of image paths, but none of them exists{first}. "
+            "Name a folder of images, or list paths from the list's own folder."
+        )
+    found = (_find(path, file.parent, spellings) for paths in there for path in paths)
+    return list({one[0]: one for one in found}.values())

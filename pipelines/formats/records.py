@@ -12,7 +12,8 @@ from pyarrow import parquet
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
-from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, id_columns, normal_name, text_columns, texts_in
+from uncap.pipelines.formats.cells import texts_in
+from uncap.pipelines.formats.columns import ID_NAMES, TEXT_NAMES, id_columns, normal_name, text_columns
 from uncap.pipelines.formats.exports import before_upload, flattened
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,17 +11,15 @@ from itertools import groupby
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.vision.images import UnreadableImage
-from uncap.models.vision.rasters import RAW_EXTRA, reads_raw
 from uncap.pipelines.formats import containers
 from uncap.pipelines.formats.folders import HIDDEN, IMAGE, PATTERN, Found, matching, stamp_of, walk
-from uncap.pipelines.formats.ids import RAW_EXTENSION
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.paths import listed_files
+from uncap.pipelines.formats.raw import passed_over
 from uncap.pipelines.formats.workbooks import WORKBOOK_SUFFIXES
 
 _CONTAINER = re.compile(r"\.(?:zip|tar|tar\.gz|tgz|parquet)$", re.IGNORECASE)
 _SIDECAR = re.compile(r"\.(?:txt|jsonl?|[ct]sv|xml|xmp|aae|md|ya?ml|ini|db|npy|npz|html?|caption|cls)$", re.IGNORECASE)
-_RAW = re.compile(f"{RAW_EXTENSION}$", re.IGNORECASE)
 _IMAGE_MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|....ftyp(?:avif|hei[cx]|mif1)", re.DOTALL)
 
 
@@ -63,11 +60,12 @@ def list_images(source: Location, limits: Limits) -> Listing:
         _add_files(listing, matching(source), limits)
     else:
         raise InputError(f"{source} does not exist. Check the path.")
-    _pass_over_raw(listing)
+    unread = passed_over([image.id for image in listing.images])
+    listing.skipped.update(unread.values())
+    listing.images = sorted((image for image in listing.images if image.id not in unread), key=lambda image: image.id)
     if not listing.images:
-        others = "".join(f"; {number:,} files are {reason}" for reason, number in listing.skipped.items() if number)
+        others = "".join(f"; {number:,} files are {reason}" for reason, number in listing.skipped.items())
         raise InputError(f"{source} holds no images{others}. Name a folder, pattern or archive of pictures.")
-    listing.images.sort(key=lambda image: image.id)
     for name, seen in Counter(image.id for image in listing.images).most_common(1):
         if seen > 1:
             raise InputError(f"{source} holds two images called {name}. Rename one.")
@@ -133,18 +131,6 @@ def _add_one_file(listing: Listing, file: Location, limits: Limits) -> None:
         listing.images.append(ImageFile(file.name, file, stamp_of(file)))
     else:
         listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
-
-
-def _pass_over_raw(listing: Listing) -> None:
-    """A camera that writes RAW often writes a JPEG of the same picture."""
-    developed = {posixpath.splitext(image.id)[0] for image in listing.images if not _RAW.search(image.id)}
-    raw = {image.id for image in listing.images if _RAW.search(image.id)}
-    twins = {name for name in raw if posixpath.splitext(name)[0] in developed}
-    unread = set() if not raw or reads_raw() else raw - twins
-    listing.skipped += Counter(
-        {"camera RAW beside its picture": len(twins), f"camera RAW, which needs {RAW_EXTRA}": len(unread)}
-    )
-    listing.images = [image for image in listing.images if image.id not in twins and image.id not in unread]
 
 
 def read_images(images: Iterable[ImageFile], limits: Limits) -> Iterator[tuple[ImageFile, bytes | Exception]]:

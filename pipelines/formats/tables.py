@@ -50,16 +50,15 @@ def rows_of(text: str, delimiter: str) -> list[list[str]]:
 
 
 def _most(marks: list[bool]) -> bool:
-    """Nearly all, but for a header."""
-    return sum(marks) > max(len(marks) / 2, 0.8 * len(marks) - 1.01)
+    """Nearly all, but for a title and a header."""
+    return sum(marks) > max(len(marks) / 2, 0.8 * len(marks) - 2)
 
 
 def _is_keyed(rows: list[list[str]]) -> bool:
     """Whether an end column points at images. Prose has a space after its commas, as in "4k, a dog"."""
-    first = [
-        len(r) > 1 and (is_pointer(r[0]) or r[0].isdigit() or (is_reference(r[0]) and r[1][:1] != " ")) for r in rows
-    ]
-    return _most(first) or _most([len(row) > 1 and is_pointer(row[-1]) for row in rows])
+    ends = [(row[0], row[1][:1] != " ", row[-1]) if len(row) > 1 else ("", False, "") for row in rows]
+    leading = [is_pointer(first) or first.isdigit() or (tight and is_reference(first)) for first, tight, _ in ends]
+    return _most(leading) or _most([is_pointer(last) for *_, last in ends])
 
 
 def _header(rows: list[list[str]], known: set[str], sure: bool) -> int | None:
@@ -71,9 +70,10 @@ def _header(rows: list[list[str]], known: set[str], sure: bool) -> int | None:
         named, short = sum(normal_name(cell) in known for cell in cells), all(len(c.split()) <= 3 for c in cells)
         fitting = sum(len(other) == len(row) for other in below) / max(1, len(below))
         first = all(len(_filled(other)) < len(cells) for other in rows[:number])
-        if named >= 2 or (short and named and fitting >= 0.5 and (sure or row[1][:1] != " ")):
+        tight = sure or row[1][:1] != " "
+        if named >= 2 and (tight or fitting >= 0.9):
             return number
-        if short and sure and first and fitting >= 0.9:
+        if short and ((named and tight and fitting >= 0.5) or (sure and first and fitting >= 0.9)):
             return number
     return None
 
@@ -82,9 +82,8 @@ def _sample(text: str, delimiter: str) -> list[list[str]]:
     """The first rows, cut where no quote is open."""
     lines = text.split("\n", 3 * _SAMPLE)[: 3 * _SAMPLE]
     quotes = enumerate(accumulate(line.count('"') for line in lines), 1)
-    return rows_of(
-        "\n".join(lines[: next((n for n, seen in quotes if n > _SAMPLE and seen % 2 == 0), None)]), delimiter
-    )
+    end = next((number for number, seen in quotes if number > _SAMPLE and seen % 2 == 0), None)
+    return rows_of("\n".join(lines[:end]), delimiter)
 
 
 def delimiter_of(text: str, known: set[str] = TEXT_NAMES | ID_NAMES) -> str | None:

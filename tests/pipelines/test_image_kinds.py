@@ -147,7 +147,7 @@ def test_shards_are_read_and_their_index_files_passed_over(tmp_path):
 
 @pytest.mark.parametrize("name", ["mac.txt", "shop.csv", "shop.xlsx", "shop.parquet", "metadata.jsonl"])
 def test_a_list_or_a_tables_column_names_the_images(name, tmp_path):
-    names, file = ["Été/a, b.png", "Été/c.png"], tmp_path / name
+    names, file = ["Été/a, b.png", "Été/c, d.png"], tmp_path / name
     (tmp_path / "Été").mkdir()
     for path in names:
         (tmp_path / path).write_bytes(PNG)

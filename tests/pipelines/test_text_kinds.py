@@ -121,8 +121,9 @@ def test_an_encoding_that_is_given_overrules_the_guess_but_not_unicode(tmp_path,
         ["a fox in snow, 4k", "a ferry at dusk, 35mm", "gulls over a pier, 1998", "an old red barn, 8k"],
         ["4k, a fox in snow", "35mm, a ferry at dusk", "8k, gulls over a pier"],
         ["photo, fox in snow", "sketch, ferry at dusk", "painting, two white gulls"],
+        ["a fox, snow, dusk", "photo, picture, sharp focus", "a ferry at dusk, film grain"],
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_plain_lines_come_back_character_for_character(texts, name, tmp_path):
     texts = [unicodedata.normalize("NFC", text) for text in texts]
@@ -233,6 +234,13 @@ def test_a_folder_of_sidecars_is_sentences_pairs_or_references(tmp_path):
     assert listed(folder) == TEXTS == listed(None, pairs=folder)
     assert references(folder) == {"fox.jpg": ABOUT["fox.jpg"], "sea/ferry": ABOUT["ferry.jpg"]}
     assert match({"sea/ferry.png": ["sea/ferry.png"]}, {"sea/ferry": ["sea/ferry"]}) == {"sea/ferry.png": "sea/ferry"}
+
+
+def test_sidecars_in_a_legacy_encoding_are_judged_together_and_named_once(tmp_path, caplog):
+    texts = ["Gemi limandan ağır ağır ayrılıyor.", "Kızıl bir tilki yolun karşısına geçiyor.", "Bir tilki koşuyor."]
+    for number, text in enumerate(texts):
+        save(tmp_path / f"{number}.txt", text.encode("cp1254"))
+    assert listed(Location.of(tmp_path)) == texts and caplog.text.count("read as cp1254") == 1
 
 
 @pytest.mark.parametrize(
