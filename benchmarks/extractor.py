@@ -44,7 +44,7 @@ def main() -> None:
     assert extractor
     labels = sorted({label for name in scored for label in labelled[name]})
     queries = torch.tensor([[float(label == known) for known in extractor.labels] for label in labels])
-    scorer = Scorer(store.detector.name, queries, extractor.weights)
+    scorer = Scorer(store.model.name, queries, extractor.weights)
     truth = torch.tensor([[float(label in labelled[name]) for label in labels] for name in scored])
     ours = mean_average_precision(torch.cat([scorer.best(batch)[0] for batch in store.batches(scored)]), truth)
     prior = mean_average_precision(torch.zeros_like(truth), truth)

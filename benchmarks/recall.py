@@ -4,7 +4,7 @@ import torch
 
 from sets import parser_with_sets, read_sets
 from uncap.models.methods import make_recipe
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
@@ -19,7 +19,7 @@ def main() -> None:
     data.extract()
     store, text = data.store("images"), read_corpus(TextFiles(data.file("sentences")), make_recipe({}), Limits())
     grounded = ground(store, store.ids, text, "phrases")
-    inputs = PairingInputs(
+    inputs = TermInputs(
         grounded.mentions, torch.empty(0), grounded.grounding, grounded.survey, grounded.term_scores, list
     )
     exact = Matched(MatchedConfig(searched=len(store))).search(inputs)

@@ -26,7 +26,7 @@ from uncap.models.vision.registry import identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
-from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.ground import ground
 from uncap.pipelines.steps.jobs import TrainingJob
 from uncap.pipelines.stored.store import Store

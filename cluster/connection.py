@@ -17,6 +17,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from uncap.cluster.errors import Unavailable
+from uncap.cluster.private_ray import forget_token, node_on_loopback
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +86,6 @@ def _native_errors_to(file: Path) -> Iterator[None]:
 @contextmanager
 def _token() -> Iterator[None]:
     """The user's Ray token if there is one, so that their other Ray tools reach the cluster; else a one-off."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
     usual = Path.home() / ".ray" / "auth_token"
     if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
         values = {}
@@ -95,11 +94,11 @@ def _token() -> Iterator[None]:
     else:
         values = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with environment(values):
-        AuthenticationTokenLoader.instance().reset_cache()
+        forget_token()
         try:
             yield
         finally:
-            AuthenticationTokenLoader.instance().reset_cache()
+            forget_token()
 
 
 def named_address(address: str | None = None) -> str | None:
@@ -197,12 +196,8 @@ class Cluster:
 
     def _start(self, options: dict[str, Any]) -> Any:
         import ray
-        from ray._private import ray_constants
 
-        # Ray reads the variable behind this on import, and the caller may have imported it before us.
-        self._undo.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = False
-
+        self._undo.enter_context(node_on_loopback())
         # Unless it finds this file at home, Ray asks three cloud metadata addresses where it is running.
         # So Ray's own processes get a home of their own, and the workers get the user's back.
         home = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="uncap-ray-")))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
+from uncap.cluster.private_ray import autoscaler_groups
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +60,7 @@ def live_nodes() -> list[Node]:
 
 def _autoscaled_nodes() -> list[Node]:
     """The most nodes that the autoscaler may start."""
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    groups = [group for group in config.node_group_configs if group.resources.get("CPU")] if config else []
+    groups = [group for group in autoscaler_groups() if group.resources.get("CPU")]
     return [
         _node(dict(group.resources))
         for group in groups

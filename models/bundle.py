@@ -1,57 +1,42 @@
-"""The model bundle: all that captioning needs, and the one path from regions to a caption."""
+"""The model bundle: all that captioning needs, and the one path from an image's features to its caption."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
-from pydantic import ValidationError
-from safetensors import SafetensorError
-from safetensors.torch import load, save
-from torch import Tensor
 
 from uncap.models.captioners.base import BATCH, Captioner
-from uncap.models.core.errors import InputError
-from uncap.models.core.versions import StoredFormat
-from uncap.models.decoding.search import Beam, DecodingConfig, Rules, beam_search
-from uncap.models.matching.datastore import SentenceDatastore
+from uncap.models.core.saved import Saved
+from uncap.models.decoding.confidence import Calibration
+from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.reranking import Reranker
+from uncap.models.decoding.search import beam_search
+from uncap.models.matching.base import Seen
+from uncap.models.matching.datastore import Neighbours, SentenceDatastore
 from uncap.models.matching.grounding import Grounding
-from uncap.models.methods import Recipe, make_recipe
+from uncap.models.matching.naming import Detection, in_corpus_terms
+from uncap.models.methods import Recipe
 from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
+from uncap.models.pairing.whole_images import SceneConfig, top_terms
 from uncap.models.text.blocking import BlockList
-from uncap.models.text.spelling import Spelling
-from uncap.models.text.terms import Term
 from uncap.models.text.translation import translate
-from uncap.models.text.vocabulary import Vocabulary
-from uncap.models.text.words import TOKENISER_VERSION
-from uncap.models.vision.base import VisionIdentity
+from uncap.models.text.words import split
+from uncap.models.vision.base import Features, Role, VisionIdentity
 from uncap.models.vision.regions import Regions
-from uncap.models.vision.registry import back_end, options_for
-
-FORMAT = StoredFormat("model bundle", 1)
-MANIFEST = "bundle.json"
-_FILES = ("captioner.safetensors", "terms.safetensors", "sentences.safetensors", "text.json")
+from uncap.models.vision.registry import kind_of
 
 Status = Literal["ok", "nothing_detected", "unreadable"]
 
-
-@dataclass(frozen=True)
-class Detection:
-    """A region behind a caption, under its likeliest term. The box is in fractions of the image."""
-
-    term: str
-    score: float
-    box: tuple[float, float, float, float]
+_OWN_VOTE = 0.5  # A retrieved sentence agrees with itself in full, which says little.
 
 
 @dataclass(frozen=True)
 class Caption:
-    """The text is empty unless the status is "ok"."""
+    """The text is empty, and the confidence 0, unless the status is "ok"."""
 
     status: Status
     text: str = ""
@@ -59,159 +44,137 @@ class Caption:
     alternatives: list[tuple[str, float]] = field(default_factory=list)
     regions: list[Detection] = field(default_factory=list)
     reason: str | None = None
+    confidence: float = 0.0
+
+
+class Draft(NamedTuple):
+    """candidates: texts and their scores, best first. signals: what the confidence is worked out from."""
+
+    candidates: list[tuple[str, float]]
+    regions: list[Detection]
+    signals: tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """vision: the models whose features it reads. facts: what it was trained on and how that went, for people."""
+
     recipe: Recipe
-    detector: VisionIdentity
-    features: int
-    vocabulary: Vocabulary
-    unfinished: Sequence[str]
-    spelling: Spelling
-    grounding: Grounding
-    datastore: SentenceDatastore
-    captioner: Captioner
+    vision: Mapping[Role, VisionIdentity]
     facts: dict[str, Any]
-    """What it was trained on and how that went, for people to read."""
+    datastore: SentenceDatastore
+    grounding: Grounding | None = None
+    captioner: Captioner | None = None
+    calibration: Calibration | None = None
 
-    def files(self) -> dict[str, bytes]:
-        """The bundle's files, the manifest last."""
-        manifest: dict[str, Any] = FORMAT.header | {
-            "settings": self.recipe.model_dump(mode="json"),
-            "detector": self.detector.model_dump(),
-            "features": self.features,
-            "tokeniser_version": TOKENISER_VERSION,
-            "facts": self.facts,
-        }
-        text = {
-            "vocabulary": self.vocabulary.words,
-            "unfinished": list(self.unfinished),
-            "spelling": self.spelling.model_dump(),
-            "terms": [term.model_dump() for term in self.grounding.terms],
-        }
-        files = {
-            "captioner.safetensors": save(self.captioner.state_dict()),
-            "terms.safetensors": save(self.grounding.tensors()),
-            "sentences.safetensors": save(self.datastore.tensors()),
-            "text.json": json.dumps(text, ensure_ascii=False).encode(),
-        }
-        manifest["sha256"] = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-        return files | {MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False).encode()}
+    def saved(self) -> dict[str, Saved]:
+        parts = {name: getattr(self, name) for name in ("grounding", "captioner", "datastore", "calibration")}
+        return {name: part.saved() for name, part in parts.items() if part is not None}
 
     @classmethod
-    def read(cls, read: Callable[[str], bytes], where: object) -> Bundle:
-        """`read` gives the bytes of one of the bundle's files."""
-        try:
-            manifest = json.loads(read(MANIFEST))
-            FORMAT.check(manifest, where)
-            files = {name: read(name) for name in _FILES}
-            if wrong := [n for n, data in files.items() if hashlib.sha256(data).hexdigest() != manifest["sha256"][n]]:
-                raise ValueError(f"{wrong[0]} is not the file that {MANIFEST} describes")
-            return cls._parse(manifest, files.__getitem__)
-        except InputError:
-            raise
-        except (
-            FileNotFoundError,
-            KeyError,
-            RuntimeError,
-            SafetensorError,
-            ValueError,
-            ValidationError,
-        ) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"the bundle {where} is damaged ({cause}). Copy the whole folder again.") from error
+    def restored(
+        cls, recipe: Recipe, models: Sequence[VisionIdentity], facts: dict[str, Any], parts: Mapping[str, Saved]
+    ) -> Bundle:
+        vision = {kind_of(model).role: model for model in models}
+        grounding = Grounding.restored(parts["grounding"], vision["detector"].name) if "grounding" in parts else None
+        captioner = None
+        if saved := parts.get("captioner"):
+            captioner = recipe.build_captioner(CaptionerSpec.restored(saved, grounding.terms if grounding else ()))
+            captioner.eval().load_learned(saved.tensors)
+        calibration = Calibration.restored(parts["calibration"]) if "calibration" in parts else None
+        datastore = SentenceDatastore.restored(parts["datastore"], grounding)
+        return cls(recipe, vision, facts, datastore, grounding, captioner, calibration)
 
-    @classmethod
-    def _parse(cls, manifest: dict[str, Any], read: Callable[[str], bytes]) -> Bundle:
-        recipe, detector = make_recipe(manifest["settings"]), VisionIdentity(**manifest["detector"])
-        text = json.loads(read("text.json"))
-        vocabulary = Vocabulary(text["vocabulary"])
-        terms = [Term(**term) for term in text["terms"]]
-        captioner = recipe.build_captioner(CaptionerSpec.of(manifest["features"], vocabulary, terms))
-        captioner.load_state_dict(load(read("captioner.safetensors")))
-        grounding = Grounding.from_tensors(detector.name, terms, load(read("terms.safetensors")))
-        return cls(
-            recipe=recipe,
-            detector=detector,
-            features=manifest["features"],
-            vocabulary=vocabulary,
-            unfinished=text["unfinished"],
-            spelling=Spelling(**text["spelling"]),
-            grounding=grounding,
-            datastore=SentenceDatastore.from_tensors(load(read("sentences.safetensors")), grounding),
-            captioner=captioner.eval(),
-            facts=manifest["facts"],
-        )
+    def to(self, device: torch.device) -> Bundle:
+        """Moves the captioner. The rest stays on the CPU."""
+        if self.captioner:
+            self.captioner.to(device)
+        return self
 
-    def require(self, other: VisionIdentity, bundle: object, store: object) -> None:
-        """Refuses regions from another detector, which would give fluent nonsense."""
-        if not self.detector.same_as(other):
-            raise InputError(
-                f"{bundle} was trained on {self.detector}, but {store} holds regions from {other}.\n"
-                f"Caption the images themselves (--images), or extract them again with {options_for(self.detector)}."
-            )
+    def calibrated(self, images: Sequence[Features]) -> Bundle:
+        """On images of its field, of which it needs no caption."""
+        signals = [draft.signals for draft in self.draft(images, self.recipe.decoding) if draft.candidates]
+        return replace(self, calibration=Calibration.of(torch.tensor(signals)) if signals else None)
 
-    def warm_up(self) -> None:
-        """Builds what the first caption would otherwise wait for."""
-        widths = (self.features, back_end(self.detector.name).cue_width(self.grounding.scorer.queries))
-        features, cues = (torch.ones(1, width) for width in widths)
-        self.caption([Regions.of(features, torch.zeros(1, 4), torch.ones(1), cues)])
-
-    @torch.inference_mode()
-    def caption(self, images: Sequence[Regions], decoding: DecodingConfig | None = None) -> list[Caption]:
-        """One caption for each image's regions."""
-        return [
-            caption
-            for start in range(0, len(images), BATCH)
-            for caption in self._caption(Regions.stack(images[start : start + BATCH]), decoding or self.recipe.decoding)
-        ]
-
-    def _caption(self, regions: Regions, decoding: DecodingConfig) -> list[Caption]:
-        seen = self.grounding.sight(regions.to(torch.float32))
-        shown = self.recipe.build_pairing().condition(seen, self.grounding)
-        if len(self.datastore):
-            datastore, config = self.datastore, self.recipe.reranking
-            near = datastore.neighbours(self.grounding.term_scores(seen.logits), config)
-            beams = self.search(shown, decoding, datastore.logit_bias(near, len(self.vocabulary), config))
-            beams = datastore.rerank(beams, near, config)
-        else:
-            beams = self.search(shown, decoding)
-        captions = []
-        for found, detections in zip(beams, self._name(shown.regions), strict=True):
-            written = [(self.spelling.write(self.vocabulary.decode(beam.tokens)), beam.score) for beam in found]
-            if detections and written:
-                captions.append(Caption("ok", *written[0], alternatives=written[1:], regions=detections))
-            else:
-                captions.append(Caption("nothing_detected", reason="nothing that the model knows was found in it"))
+    def caption(self, images: Sequence[Features], decoding: DecodingConfig | None = None) -> list[Caption]:
+        decoding = decoding or self.recipe.decoding
+        captions = list(map(self._finish, self.draft(images, decoding)))
         if decoding.translate:
             texts = translate([caption.text for caption in captions], decoding.translate, decoding.translator)
             captions = [replace(one, text=text, alternatives=[]) for one, text in zip(captions, texts, strict=True)]
         return captions
 
-    def search(
-        self, conditioning: Conditioning, decoding: DecodingConfig, logit_bias: Tensor | None = None
-    ) -> list[list[Beam]]:
-        device = next(self.captioner.parameters()).device
-        rules = Rules(self._unfinished.to(device), BlockList(decoding.blocked).token_runs(self.vocabulary))
-        return beam_search(self.captioner, conditioning.to(device), decoding, rules, logit_bias)
+    def _finish(self, draft: Draft) -> Caption:
+        if not draft.candidates:
+            return Caption("nothing_detected", reason="nothing that the model knows was found in it")
+        (text, score), *others = draft.candidates
+        sure = (self.calibration or Calibration.none(agrees=len(self.datastore) > 0))(*draft.signals)
+        return Caption("ok", text, score, others, draft.regions, confidence=sure)
 
-    def _name(self, shown: Regions) -> list[list[Detection]]:
+    @torch.inference_mode()
+    def draft(self, images: Sequence[Features], decoding: DecodingConfig) -> list[Draft]:
+        batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
+        stacked = ({role: Regions.stack([image[role] for image in batch]) for role in self.vision} for batch in batches)
+        return [draft for features in stacked for draft in self._draft(Seen(features, self.grounding), decoding)]
+
+    def _draft(self, seen: Seen, decoding: DecodingConfig) -> list[Draft]:
+        pairing, config = self.recipe.build_pairing(), self.recipe.reranking
+        near = self.datastore.neighbours(seen, config) if len(self.datastore.matcher) else None
+        voters = near if len(self.datastore) else None
+        shown = pairing.condition(seen, self.datastore, config) if self.captioner else None
+        found = self.search(shown, decoding, voters) if shown else self._retrieve(near, decoding)
+        if shown and "terms" in pairing.needs and self.grounding:
+            regions = in_corpus_terms(self.grounding, shown.regions)
+            visible = list(map(bool, regions))
+        else:
+            visible = next(iter(seen.features.values())).mask.any(dim=1).tolist()
+            regions = self._objects(seen) or [[] for _ in found]
+        drafts = []
+        for image, candidates in enumerate(found):
+            candidates = candidates if visible[image] else []
+            support = candidates[0][1] if candidates else 0.0
+            if voters and candidates:
+                candidates, support = self._rerank(candidates, voters.sentences[image], voters.weights[image])
+            drafts.append(Draft(candidates, regions[image], (support, float(near.familiarity[image]) if near else 0.0)))
+        return drafts
+
+    def _objects(self, seen: Seen) -> list[list[Detection]] | None:
         grounding = self.grounding
-        terms, logits = grounding.name(shown)
-        named = shown.mask & (logits >= grounding.scorer.levels.found_logit)
-        columns = (terms, logits.sigmoid(), shown.boxes, named)
-        return [
-            [
-                Detection(grounding.terms[term].name, score, tuple(box))
-                for term, score, box, wanted in zip(*image, strict=True)
-                if wanted
-            ]
-            for image in zip(*(column.tolist() for column in columns), strict=True)
-        ]
+        return grounding and in_corpus_terms(grounding, top_terms(seen.terms, grounding, SceneConfig()).regions)
 
     @cached_property
-    def _unfinished(self) -> Tensor:
-        mask = torch.zeros(len(self.vocabulary), dtype=torch.bool)
-        mask[self.vocabulary.encode(self.unfinished)] = True
-        return mask
+    def reranker(self) -> Reranker:
+        return Reranker(self.datastore.sentences, self.captioner.tokenizer if self.captioner else None)
+
+    def search(
+        self, conditioning: Conditioning, decoding: DecodingConfig, near: Neighbours | None = None
+    ) -> list[list[tuple[str, float]]]:
+        """Each image's beams, as text."""
+        assert self.captioner
+        device, guidance = self.captioner.feature_mean.device, self.recipe.reranking.guidance
+        bias = guidance * self.reranker.logit_bias(near) if near and guidance else None
+        beams = beam_search(self.captioner, conditioning.to(device), decoding, bias)
+        return [[(self.captioner.tokenizer.decode(beam.tokens), beam.score) for beam in image] for image in beams]
+
+    def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig) -> list[list[tuple[str, float]]]:
+        """The nearest sentences that are allowed, of the length that is asked for if there are any."""
+        assert near
+        blocked, found = BlockList(decoding.blocked), []
+        for numbers in near.sentences.tolist():
+            words = {text: split(text) for text in map(self.datastore.sentences.__getitem__, numbers)}
+            allowed = [text for text in words if not blocked.hits(words[text])]
+            fitting = [text for text in allowed if decoding.min_words <= len(words[text]) <= decoding.max_words]
+            found.append([(text, 0.0) for text in (fitting or allowed)[: decoding.beams]])
+        return found
+
+    def _rerank(
+        self, candidates: list[tuple[str, float]], neighbours: torch.Tensor, weights: torch.Tensor
+    ) -> tuple[list[tuple[str, float]], float]:
+        """Also gives the winner's agreement with the neighbours."""
+        votes = self.reranker.agreement([text for text, _ in candidates], neighbours)
+        if not self.captioner:
+            votes[torch.arange(len(votes)), votes.argmax(dim=1)] *= _OWN_VOTE
+        gains, weight = (votes @ weights.double()).tolist(), self.recipe.reranking.weight
+        scored = [(text, score + weight * gain, gain) for (text, score), gain in zip(candidates, gains, strict=True)]
+        scored.sort(key=lambda candidate: -candidate[1])
+        return [(text, score) for text, score, _ in scored], scored[0][2]

@@ -12,9 +12,12 @@ from uncap.models.captioners.fed_lstm import FedLstm, FedLstmConfig
 from uncap.models.captioners.graph_align import GraphAlign, GraphAlignConfig
 from uncap.models.captioners.lstm import AttentionLstm, LstmConfig
 from uncap.models.captioners.transformer import Transformer, TransformerConfig
-from uncap.models.core.config import Config, configure, refuse_unknown
+from uncap.models.core.config import Config, configure, flatten, refuse_unknown
 from uncap.models.core.errors import InputError
-from uncap.models.decoding.search import DecodingConfig
+from uncap.models.decoding.config import DecodingConfig
+from uncap.models.matching.base import MatchingConfig, Need
+from uncap.models.matching.registry import matcher_called
+from uncap.models.pairing.simulated import Simulated, SimulatedConfig
 from uncap.models.matching.classifier import ExtractorConfig
 from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.pairing.base import Pairing, PairingConfig
@@ -22,21 +25,26 @@ from uncap.models.pairing.baselines import PairedConcepts, PseudoPairs, PseudoPa
 from uncap.models.pairing.concepts import Concepts, ConceptsConfig
 from uncap.models.pairing.conditioning import CaptionerSpec
 from uncap.models.pairing.graphs import Graphs
-from uncap.models.pairing.matched import Matched, MatchedConfig
+from uncap.models.pairing.matched import Matched
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import Trainer, TrainingConfig
 
 
+CAPTION_TIME = ("decoding.", "reranking.")
+"""The sections whose settings change no weight."""
+
+
 class Recipe(Config):
-    """Every setting that decides what is learned from a store and a corpus."""
+    """Every setting that decides what is learned from a store and a corpus, and how captions are then written."""
 
     method: str
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The seed of the first weights, the order of the sentences, the mining and the dropout."""
     corpus: CorpusConfig = CorpusConfig()
     extractor: ExtractorConfig = ExtractorConfig()
+    matching: MatchingConfig = MatchingConfig()
     pairing: PairingConfig
     captioner: Config
     training: TrainingConfig = TrainingConfig()
@@ -46,14 +54,27 @@ class Recipe(Config):
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         return configure(type(self), self.model_dump(), settings)
 
+    @property
+    def _method(self) -> "Method":
+        return METHODS[self.method].matching_by(self.matching.by)
+
+    @property
+    def needs(self) -> frozenset[Need]:
+        return self._method.pairing.needs | matcher_called(self.matching.by).needs
+
+    @property
+    def trains(self) -> bool:
+        return self._method.captioner is not None
+
     def build_pairing(self) -> Pairing[Any]:
-        return METHODS[self.method].pairing(self.pairing)
+        return self._method.pairing(self.pairing)
 
     def build_captioner(self, spec: CaptionerSpec) -> Captioner:
         """A captioner with the seed's first weights, on the CPU."""
+        assert self._method.captioner is not None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            return METHODS[self.method].captioner(self.captioner, spec)
+            return self._method.captioner(self.captioner, spec)
 
     def begin_training(self, spec: CaptionerSpec, examples: Examples, device: torch.device) -> Trainer:
         return Trainer(self.build_captioner(spec), examples, self.training, self.seed, device)
@@ -61,24 +82,44 @@ class Recipe(Config):
 
 @dataclass(frozen=True)
 class Method:
+    """Without a captioner, it answers with the corpus's own sentences. by_terms: what it is without an encoder."""
+
     recipe: type[Recipe]
     pairing: type[Pairing[Any]]
-    captioner: Callable[[Any, CaptionerSpec], Captioner]
+    captioner: Callable[[Any, CaptionerSpec], Captioner] | None
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    by_terms: "Method | None" = None
+
+    def matching_by(self, by: str | None) -> "Method":
+        return self.by_terms if self.by_terms and by and "embeddings" not in matcher_called(by).needs else self
+
+
+class MatchedRecipe(Recipe):
+    method: str = "matched"
+    corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_vocabulary=3000)
+    matching: MatchingConfig = MatchingConfig(by="embeddings")
+    pairing: SimulatedConfig = SimulatedConfig()
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
+    decoding: DecodingConfig = DecodingConfig(beams=24)
+    reranking: RerankingConfig = RerankingConfig(sentences=50_000, neighbours=100, temperature=1.5, hub_weight=0.75)
+
+
+class MatchedByTermsRecipe(Recipe):
+    method: str = "matched"
+    pairing: SimulatedConfig = SimulatedConfig()
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
+    decoding: DecodingConfig = DecodingConfig(beams=24)
+    reranking: RerankingConfig = RerankingConfig(sentences=50_000)
+
+
+class RetrievalRecipe(MatchedRecipe):
+    method: str = "retrieval"
 
 
 class ObjectCentricRecipe(Recipe):
     method: str = "object-centric"
     pairing: ObjectCentricConfig = ObjectCentricConfig()
     captioner: TransformerConfig = TransformerConfig()
-
-
-class MatchedRecipe(Recipe):
-    method: str = "matched"
-    pairing: MatchedConfig = MatchedConfig()
-    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
-    decoding: DecodingConfig = DecodingConfig(beams=24)
-    reranking: RerankingConfig = RerankingConfig(sentences=50_000)
 
 
 class SupervisedRecipe(Recipe):
@@ -176,7 +217,8 @@ def _oc_paper(**pairing: Any) -> dict[str, Any]:
 
 
 METHODS = {
-    "matched": Method(MatchedRecipe, Matched, Transformer),
+    "matched": Method(MatchedRecipe, Simulated, Transformer, by_terms=Method(MatchedByTermsRecipe, Matched, Transformer)),
+    "retrieval": Method(RetrievalRecipe, Simulated, None),
     "object-centric": Method(
         ObjectCentricRecipe,
         ObjectCentric,
@@ -208,4 +250,7 @@ def make_recipe(settings: Mapping[str, Any], preset: str | None = None) -> Recip
         if having:
             raise InputError(f"{name} has no preset called {preset}. Add --method {' or '.join(having)}.")
         raise refuse_unknown("preset", preset, sorted({key for m in METHODS.values() for key in m.presets}))
-    return configure(method.recipe, method.presets[preset] if preset else {}, settings)
+    by = flatten(settings).get("matching.by")
+    recipe = configure(method.matching_by(by and str(by)).recipe, method.presets[preset] if preset else {}, settings)
+    matcher_called(recipe.matching.by)
+    return recipe

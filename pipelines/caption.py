@@ -27,7 +27,7 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing, list_images, named_files
 from uncap.pipelines.formats.terms import with_block_list
 from uncap.pipelines.pages.gallery import MOST_SHOWN
-from uncap.pipelines.steps.detection import detect_files
+from uncap.pipelines.steps.extraction import extract_files
 from uncap.pipelines.steps.progress import progress
 from uncap.pipelines.steps.settings import ClusterConfig, CommandSettings, restrict
 from uncap.pipelines.stored.bundles import detector_of, read_bundle
@@ -163,7 +163,7 @@ def _caption_here(captioning: Captioning, listing: Listing) -> dict[str, Caption
     detector = load_detector(captioning.detector, captioning.precision)
     outcomes: list[Row | Failure] = []
     with progress("Detecting", len(listing.images)) as advance:
-        for outcome in detect_files(detector, listing.images, captioning.limits):
+        for outcome in extract_files(detector, listing.images, captioning.limits):
             outcomes.append(outcome)
             advance(len(outcomes))
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]

@@ -1,4 +1,4 @@
-"""Extraction: brings a region store up to date with a set of images, on a Ray Data pool of detectors."""
+"""Extraction: brings a store up to date with a set of images, on a Ray Data pool of vision models."""
 
 import logging
 import time
@@ -16,12 +16,13 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.vision.base import VisionIdentity
-from uncap.models.vision.registry import back_end, options_for
+from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
-from uncap.pipelines.steps.detection import Extracted, ShardExtractor, failure_of
+from uncap.pipelines.steps.extraction import Extracted, ShardExtractor, failure_of, source_of
 from uncap.pipelines.steps.progress import count, progress, tally
-from uncap.pipelines.stored.store import LEDGER, MANIFEST, SHARDS, Failure, Store
+from uncap.pipelines.stored.parts import Parts, open_or_create, open_parts, place_for
+from uncap.pipelines.stored.store import LEDGER, SHARDS, Failure, Store
 
 log = logging.getLogger(__name__)
 
@@ -32,51 +33,57 @@ _FAILURES_NAMED = 50
 def extract(
     listing: Listing,
     location: Location,
-    detector: VisionIdentity,
+    models: Sequence[VisionIdentity],
     cluster: Cluster,
     *,
     limits: Limits,
     precision: str,
     sample: int | None = None,
     prune: bool = False,
-) -> Store:
-    """Detects the images that are new or changed, and leaves each in the store or in its ledger."""
+) -> Parts:
+    """Runs each model on the images that are new or changed, and leaves each in its part or in that part's ledger."""
     # Ordering by a hash makes a sample even, and part of every larger one.
     images = listing.images if sample is None else sorted(listing.images, key=lambda image: digest(image.id))[:sample]
-    check_place(location, detector)
+    for model in models:
+        place_for(location, model)
     with claimed(location):
-        store = open_or_create(location, detector)
-        _recover(store, listing.images)
-        waiting = _waiting(store, images, limits)
-        try:
-            if waiting:
-                _detect(store, waiting, detector, cluster, limits, precision)
-            _settle_vanished(store, listing, prune)
-        except Outage:
-            raise  # The next run takes in the shards that the manifest lacks.
-        except BaseException:
-            store.save()
-            raise
-        store.save()
-        _recover(store, listing.images)  # A worker that was lost may have left a shard that was then made again.
-    failures = [store.ledger[image.id] for image in images if image.id in store.ledger]
+        stores, done = [], set[str]()
+        for model in models:
+            stores.append(open_or_create(location, model))
+            done |= bring_up_to_date(stores[-1], images, listing.images, cluster, limits, precision)
+        _settle_vanished(location, stores, listing, prune)
+    parts = Parts.of(location, *stores)
+    ledger = parts.ledger
+    failures = [ledger[image.id] for image in images if image.id in ledger]
     skipped = listing.skipped + Counter({"outside --sample": len(listing.images) - len(images)})
-    if done_before := len(images) - len(waiting):
+    if done_before := len(images) - len(done):
         log.info(f"{count(done_before, 'image')} had been done before.")
-    account(len(images), failures, skipped, limits, location / LEDGER)
-    return store
+    account(len(images), failures, skipped, limits, parts.first.location / LEDGER)
+    return parts
 
 
-def check_place(location: Location, detector: VisionIdentity) -> None:
-    if (location / MANIFEST).exists():
-        held = Store.open(location).detector
-        if not held.same_as(detector):
-            raise InputError(
-                f"{location} holds regions from {held}, and this would add regions from {detector}.\n"
-                f"Choose another place for the store, or go on with {options_for(held)}."
-            )
-    elif location.exists() and (not location.is_folder() or location.children()):
-        raise InputError(f"{location} is there already, and is not a region store. Name a new or empty folder.")
+def bring_up_to_date(
+    store: Store,
+    images: Sequence[ImageFile],
+    listed: Sequence[ImageFile],
+    cluster: Cluster,
+    limits: Limits,
+    precision: str,
+) -> set[str]:
+    """Returns the images that were not done before. The caller has claimed the store."""
+    _recover(store, listed, verify=True)
+    waiting = _waiting(store, images, limits)
+    try:
+        if waiting:
+            _run(store, waiting, cluster, limits, precision)
+    except Outage:
+        raise  # The next run takes in the shards that the manifest lacks.
+    except BaseException:
+        store.save()
+        raise
+    store.save()
+    _recover(store, listed)  # A worker that was lost may have left a shard that was then made again.
+    return {image.id for image in waiting}
 
 
 def account(
@@ -95,20 +102,17 @@ def account(
         )
 
 
-def open_or_create(location: Location, detector: VisionIdentity) -> Store:
-    if (location / MANIFEST).exists():
-        return Store.open(location)
-    store = Store(location, detector, [], [])
-    store.save()
-    return store
-
-
-def _recover(store: Store, images: Sequence[ImageFile]) -> None:
-    """Takes in the shards that a stopped run finished but never listed, and forgets those that are gone."""
+def _recover(store: Store, images: Sequence[ImageFile], verify: bool = False) -> None:
+    """Takes in the shards that a stopped run finished but never listed, and forgets those that are gone or damaged."""
     folder = store.location / SHARDS
     folder.delete_drafts()
     written = {name for name in folder.children() if name.endswith(".parquet")}
     store.shards = [shard for shard in store.shards if shard in written]
+    for shard in store.damaged() if verify else ():
+        log.warning(f"{folder / shard} is damaged. Its images are done again.")
+        store.shards.remove(shard)
+        written.remove(shard)
+        (folder / shard).delete()
     stamps = {image.id: image.stamp for image in images}
     for shard in sorted(written - set(store.shards)):
         entries = store.entries_of(shard)
@@ -122,40 +126,37 @@ def _recover(store: Store, images: Sequence[ImageFile]) -> None:
 
 def _waiting(store: Store, images: Sequence[ImageFile], limits: Limits) -> list[ImageFile]:
     """The images that are new, changed, or worth another try."""
-    waiting, touched = [], []
+    waiting, touched, moved, sources = [], [], {}, store.sources()
     for image in images:
         entry, failure = store.entries.get(image.id), store.ledger.get(image.id)
-        if entry and entry.stamp != image.stamp:
+        if entry and (entry.stamp, sources[image.id]) != (image.stamp, source_of(image)):
             touched.append(image)
         elif not entry and not (failure and failure.lasting and failure.stamp == image.stamp):
             waiting.append(image)
-    # Copying a folder changes every file's time and no file's content.
+    # Copying or moving a folder changes every file's time or place, and no file's content.
     for image, data in read_images(touched, limits):
         if isinstance(data, Exception) or fingerprint(data) != store.entries[image.id].fingerprint:
             waiting.append(image)
+        elif sources[image.id] != source_of(image):
+            moved[image.id] = source_of(image), image.stamp
+    store.relocate(moved)
     return sorted(waiting, key=lambda image: image.id)
 
 
-def _detect(
-    store: Store,
-    images: list[ImageFile],
-    detector: VisionIdentity,
-    cluster: Cluster,
-    limits: Limits,
-    precision: str,
-) -> None:
-    nodes = nodes_of(cluster)
+def _run(store: Store, images: list[ImageFile], cluster: Cluster, limits: Limits, precision: str) -> None:
+    nodes, model = nodes_of(cluster), store.model
     widest = inference_workers(nodes, len(images), cluster.gpus)
     # Small shards lose little to a stop and move the bar often; large sets need fewer, larger files.
     size = min(max(len(images) // 256, 128 if widest.gpus else 16), 256, max(4, -(-len(images) // widest.count)))
     jobs = [images[start : start + size] for start in range(0, len(images), size)]
     sources = [image.file for image in images if image.stamp][:: len(images) // 3 + 1]
-    check_nodes(cluster, sources, [store.location], partial(back_end(detector.name).locate, detector))
+    check_nodes(cluster, sources, [store.location], partial(kind_of(model).locate, model))
     workers = inference_workers(nodes, len(jobs), cluster.gpus)
-    log.info(f"Detecting objects in {count(len(images), 'image')} with {detector.name}, on {workers}.")
-    make_worker = partial(ShardExtractor, store.location, detector, precision, limits)
+    doing, object_ = ("Detecting", " objects in") if kind_of(model).role == "detector" else ("Embedding", "")
+    log.info(f"{doing}{object_} {count(len(images), 'image')} with {model.name}, on {workers}.")
+    make_worker = partial(ShardExtractor, store.location, model, precision, limits)
     done, saved, by_node = 0, time.monotonic(), Counter[str]()
-    with progress("Detecting", len(images)) as advance:
+    with progress(doing, len(images)) as advance:
         while jobs:
             suspects: list[ImageFile] = []
             workers = inference_workers(nodes, len(jobs), cluster.gpus)
@@ -176,7 +177,7 @@ def _detect(
             # One by one, the images of a shard that killed its workers show which of them is to blame.
             jobs = [[image] for image in suspects]
     if len(by_node) > 1:
-        log.info(f"Detected on the nodes {', '.join(f'{node} ({n:,})' for node, n in sorted(by_node.items()))}.")
+        log.info(f"Extracted on the nodes {', '.join(f'{node} ({n:,})' for node, n in sorted(by_node.items()))}.")
 
 
 def _take_in(store: Store, result: Extracted) -> int:
@@ -186,15 +187,17 @@ def _take_in(store: Store, result: Extracted) -> int:
     return result.images
 
 
-def _settle_vanished(store: Store, listing: Listing, prune: bool) -> None:
-    listed = {image.id for image in listing.images}
-    store.drop(store.ledger.keys() - listed)
-    vanished = sorted(store.entries.keys() - listed)
+def _settle_vanished(location: Location, stores: Sequence[Store], listing: Listing, prune: bool) -> None:
+    listed, ours = {image.id for image in listing.images}, {store.location for store in stores}
+    others = [part for part in open_parts(location) if part.location not in ours and prune and part.model.weights]
+    vanished = sorted({name for store in stores for name in store.entries} - listed)
+    for store in (*stores, *others):
+        store.drop((store.ledger.keys() | (store.entries if prune else ())) - listed)
+        store.save()
     if vanished and prune:
-        store.drop(vanished)
         log.info(f"Dropped {count(len(vanished), 'image')} that the source no longer has.")
     elif vanished:
         log.warning(
-            f"{store.location} holds {count(len(vanished), 'image')} that the source no longer has, such as "
+            f"{location} holds {count(len(vanished), 'image')} that the source no longer has, such as "
             f"{vanished[0]}. They stay in the store unless you add --prune."
         )

@@ -16,11 +16,12 @@ from uncap.models.core.errors import InputError
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.detectors.imported import Imported, label_cues
 from uncap.models.vision.regions import Regions
-from uncap.pipelines.extract import account, check_place, open_or_create
+from uncap.pipelines.extract import account
 from uncap.pipelines.formats.features import Entry, Features, read_box_labels, read_features, read_labels
 from uncap.pipelines.formats.ids import canonical
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import fingerprint
+from uncap.pipelines.stored.parts import open_or_create, place_for
 from uncap.pipelines.stored.store import LEDGER, Failure, Row, write_shard
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ def import_features(
     names = read_labels(classes, limits) or sorted(set(chain.from_iterable((sidecar or {}).values())))
     identity = imported_identity(first.features.shape[-1], names, read_labels(attributes, limits))
     numbers = {name.strip(): number for number, listed in enumerate(names) for name in listed.split(",")}
-    check_place(location, identity)
+    place_for(location, identity)
     with claimed(location):
         store, seen, skipped = open_or_create(location, identity), set[str](), Counter[str]()
         entries = islice(read_features(source, limits), sample)

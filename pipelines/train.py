@@ -1,7 +1,8 @@
 """Training: from a store and a corpus to a run folder with a bundle, on Ray Train."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,16 +23,18 @@ from uncap.pipelines.formats.terms import write_terms
 from uncap.pipelines.pages.report import report
 from uncap.pipelines.steps.classifier import ClassifierTask, ConceptClassifier, labels_by_place
 from uncap.pipelines.steps.corpora import Text
-from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.steps.ground import ground
 from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count
 from uncap.pipelines.steps.survey import StoreSurvey
-from uncap.pipelines.stored.bundles import write_bundle
-from uncap.pipelines.stored.runs import REPORT, TERMS, Run, run_key
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.runs import REPORT, TERMS, Run
 from uncap.pipelines.stored.store import Store
 
 log = logging.getLogger(__name__)
 
+_GROUNDING, _EXTRACTOR = "grounding.safetensors", "extractor"
 _IMPORTED_REGIONS = 100  # An imported store states no limit. This is the bottom-up detector's.
 
 
@@ -54,8 +57,8 @@ def train_classifier(
     """On Ray Train, if there are labels."""
     if text.labels is None:
         return None
-    task = ClassifierTask.of(text.labels, ids, recipe, store.detector.regions or _IMPORTED_REGIONS)
-    job, unused = TrainingJob(folder, task, task.config), Scorer(store.detector.name, torch.empty(0, 0))
+    task = ClassifierTask.of(text.labels, ids, recipe, store.model.regions or _IMPORTED_REGIONS)
+    job, unused = TrainingJob(folder, task, task.config), Scorer(store.model.name, torch.empty(0, 0))
     examples = job.examples(lambda bank: task.examples(StoreSurvey(store, ids, unused, cluster, bank)))
     planned = plan_workers(cluster, workers)
     return ConceptClassifier(task.labels, folded(job.run(examples, cluster, planned)[0]))
@@ -65,69 +68,88 @@ def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
     return training_workers(nodes_of(cluster), wanted, cluster.gpus)
 
 
+def prepare(
+    images: TrainingImages,
+    text: Text,
+    recipe: Recipe,
+    folder: Location | None = None,
+    cluster: Cluster | None = None,
+    workers: int | None = None,
+    scorer: Scorer | None = None,
+) -> Prepared:
+    """Works out what the recipe needs. `folder` keeps what is slow to find. `scorer` is one that was made before."""
+    grounded = None
+    if "terms" in recipe.needs:
+        assert images.parts
+        store, kinds = images.parts.stores["detector"], recipe.build_pairing().term_kinds
+        extractor: ConceptClassifier | Scorer | None = scorer
+        if folder and cluster and not scorer:
+            extractor = train_classifier(store, images.ids, text, recipe, folder / _EXTRACTOR, cluster, workers)
+        grounded = ground(store, images.ids, text, kinds, cluster, extractor, folder and folder / _GROUNDING)
+        if "embeddings" not in recipe.needs:
+            grounded.require_overlap()
+    embeddings = embed(images, text, recipe, cluster) if "embeddings" in recipe.needs else None
+    return Prepared(text, images, grounded, embeddings)
+
+
+def forget_prepared(folder: Location) -> None:
+    for name in (_GROUNDING, _EXTRACTOR):
+        (folder / name).delete()
+
+
 def train(
-    store: Store, text: Text, recipe: Recipe, run: Run, cluster: Cluster, workers: int | None, overwrite: bool
+    images: TrainingImages,
+    text: Text,
+    recipe: Recipe,
+    named: Collection[str],
+    run: Run,
+    cluster: Cluster,
+    workers: int | None,
+    overwrite: bool,
 ) -> None:
-    """The caller has claimed the run's folder."""
-    ids = text.training_images(store.ids)
-    inputs = text.inputs() | {"images": {"source": store.location.uri, "count": len(ids), "hash": store.digest(ids)}}
-    run.check(recipe, inputs, overwrite, store.location)
-    config, key = run.config(), run_key(recipe, inputs)
+    """`named` are the settings that the user chose. The caller has claimed the run's folder."""
+    images = replace(images, ids=text.training_images(images.ids))
+    inputs, store = text.inputs() | images.inputs(), images.parts.location if images.parts else None
+    run.check(recipe, inputs, overwrite, store, whole=True)
+    key, config = run.key_for(recipe, inputs), run.config()
+    folder = run.checkpoints / key
     if config and config["key"] == key and run.finished():
         log.info(f"{run.location} is trained already.")
+        if (older := read_bundle(run.model)).recipe != recipe:
+            _reassemble(older, images, text, recipe, run, cluster)
+        run.begin(key, recipe, named, inputs)
         return
-    check_nodes(cluster, [store.location], [run.location])
-    folder = run.checkpoints / key
-    extractor = train_classifier(store, ids, text, recipe, folder / "extractor", cluster, workers)
-    kinds, kept = recipe.build_pairing().term_kinds, folder / "grounding.safetensors"
-    grounded = ground(store, ids, text, kinds, cluster, extractor, kept)
-    grounded.require_overlap()
-    planned = plan_workers(cluster, workers)
-    run.begin(recipe, inputs)
-    write_terms(text.terms, run.location / TERMS)
-    job = TrainingJob(folder, partial(recipe.begin_training, spec_of(grounded)), recipe.training, run.write_history)
-    examples = job.examples(lambda bank: grounded.examples(recipe, bank, cluster))
-    log.info(f"Object coverage: the training inputs show {examples.pairs.coverage:.0%} of the objects that are named.")
-    log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
-    weights, history = job.run(examples, cluster, planned)
-    bundle = assemble(recipe, grounded, examples, weights, {"run": key, "last_epoch": history[-1]})
-    run.write_history(history)
-    (run.location / REPORT).write(report(run.location.name, bundle, history, grounded, examples))
+    if recipe.trains:
+        check_nodes(cluster, [store] if store else [], [run.location])
+    prepared = prepare(images, text, recipe, folder, cluster, workers)
+    planned = plan_workers(cluster, workers) if recipe.trains else None
+    run.begin(key, recipe, named, inputs)
+    if prepared.grounded:
+        write_terms(text.terms, run.location / TERMS)
+    job = TrainingJob(folder, partial(recipe.begin_training, prepared.spec(recipe)), recipe.training, run.write_history)
+    examples, weights, history = None, None, []
+    if planned:
+        examples = job.examples(lambda bank: prepared.examples(recipe, bank, cluster))
+        if (coverage := examples.pairs.coverage) >= 0:
+            log.info(f"Object coverage: the training inputs show {coverage:.0%} of the objects that are named.")
+        log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
+        weights, history = job.run(examples, cluster, planned)
+        run.write_history(history)
+    facts = {"run": key, "last_epoch": history[-1] if history else {}} | prepared.facts(examples)
+    bundle = prepared.calibrated(prepared.assemble(recipe, weights, facts))
+    (run.location / REPORT).write(report(run.location.name, bundle, history, prepared, examples))
     write_bundle(bundle, run.model)  # Last, because it marks the run finished.
     job.clear_examples()
-    for working in (kept, folder / "extractor"):
-        working.delete()
+    forget_prepared(folder)
     log.info(f"The model is in {run.model}, and {run.location / REPORT} shows what it learned.")
 
 
-def spec_of(grounded: Grounded) -> CaptionerSpec:
-    features = next(grounded.store.rows(grounded.ids)).regions.features.shape[1]
-    return CaptionerSpec.of(features, grounded.text.corpus.vocabulary, grounded.text.terms)
-
-
-def assemble(
-    recipe: Recipe, grounded: Grounded, examples: Examples, weights: dict[str, Tensor], facts: dict[str, Any]
-) -> Bundle:
-    corpus, spec = grounded.text.corpus, spec_of(grounded)
-    captioner = recipe.build_captioner(spec)
-    captioner.load_state_dict(weights)
-    return Bundle(
-        recipe=recipe,
-        detector=grounded.store.detector,
-        features=spec.features,
-        vocabulary=corpus.vocabulary,
-        unfinished=corpus.unfinished(),
-        spelling=corpus.spelling,
-        grounding=grounded.grounding,
-        datastore=grounded.datastore(examples.tokens, grounded.mentions, recipe.reranking.sentences, use_pairs=True),
-        captioner=captioner.eval(),
-        facts=facts
-        | {
-            "sentences_file": grounded.text.source.name,
-            "trained_sentences": len(examples.training.unique()),
-            "pairs": int((grounded.partners >= 0).sum()),
-            "labels": grounded.text.labels.file.name if grounded.text.labels else None,
-            "training_coverage": float(examples.pairs.coverage),
-            "coverage": grounded.coverage.model_dump(),
-        },
-    )
+def _reassemble(older: Bundle, images: TrainingImages, text: Text, recipe: Recipe, run: Run, cluster: Cluster) -> None:
+    """The same weights, under other settings for captioning."""
+    scorer = older.grounding.scorer if older.grounding else None
+    prepared = prepare(images, text, recipe, cluster=cluster, scorer=scorer)
+    bundle = replace(older, recipe=recipe)
+    if recipe.reranking.sentences != older.recipe.reranking.sentences:
+        bundle = replace(bundle, datastore=prepared.datastore(recipe))
+    write_bundle(prepared.calibrated(bundle), run.model)
+    log.info("Its model now captions with the new settings.")

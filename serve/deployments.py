@@ -8,6 +8,7 @@ import ray
 from fastapi import FastAPI
 from ray import serve
 
+from uncap.cluster.private_ray import keep_replica_on_loopback, require_loopback
 from uncap.cluster.storage import Location
 from uncap.serve.config import Arguments
 from uncap.serve.guards import Gate, is_loopback
@@ -16,13 +17,18 @@ from uncap.serve.service import Service
 from uncap.serve.web import create_app
 
 
-def _keep_to_loopback() -> None:
-    """Every replica opens a gRPC port on all interfaces, with no setting for it, even in a cluster on loopback."""
-    from ray.serve._private import replica
+class _Replica:
+    """In a cluster on loopback, a replica that listens anywhere else fails its first health check."""
 
-    bind = getattr(replica, "add_port_to_grpc_server", None)
-    if bind and is_loopback(ray.util.get_node_ip_address()):
-        replica.add_port_to_grpc_server = lambda server, at: bind(server, at.replace("[::]", "127.0.0.1"))
+    def __init__(self) -> None:
+        self._unchecked = is_loopback(ray.util.get_node_ip_address())
+        if self._unchecked:
+            keep_replica_on_loopback()
+
+    def check_health(self) -> None:
+        if self._unchecked:
+            require_loopback()
+            self._unchecked = False
 
 
 def _prepare(threads: int) -> Any:
@@ -31,16 +37,16 @@ def _prepare(threads: int) -> Any:
 
     from uncap.models.core.devices import best_device
 
-    _keep_to_loopback()
     torch.set_num_threads(threads)
     return best_device() if ray.get_gpu_ids() else torch.device("cpu")
 
 
-class Detector:
+class Detector(_Replica):
     def __init__(self, identity: dict[str, Any], precision: str, megapixels: float, threads: int, batch: int) -> None:
         from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import DetectorStage
 
+        super().__init__()
         self._stage = DetectorStage(VisionIdentity(**identity), precision, megapixels, _prepare(threads), threads)
         self.detect.set_max_batch_size(batch)
 
@@ -50,11 +56,12 @@ class Detector:
         return await asyncio.to_thread(self._stage, images)
 
 
-class Captioner:
+class Captioner(_Replica):
     async def __init__(self, bundle: str, identity: dict[str, Any], batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
         from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import CaptionerStage
 
+        super().__init__()
         self._stage = CaptionerStage(Location.of(bundle), VisionIdentity(**identity), _prepare(1))
         self.caption.set_max_batch_size(batch)
         if reload_seconds:
@@ -89,9 +96,9 @@ class _Handles:
 
 
 @serve.ingress()
-class Ingress:
+class Ingress(_Replica):
     def __init__(self, detector: Any, captioners: Mapping[str, Any], arguments: Arguments, gate: Gate) -> None:
-        _keep_to_loopback()
+        super().__init__()
         self._service, self._gate = Service(_Handles(detector, captioners), arguments.settings), gate
 
     def __serve_build_asgi_app__(self) -> FastAPI:

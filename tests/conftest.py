@@ -15,7 +15,7 @@ from uncap.models.vision.registry import identify
 from uncap.pipelines.extract import open_or_create
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
-from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.settings import gather
 from uncap.pipelines.stored.bundles import write_bundle
 from world import World, make_detector, make_pictures

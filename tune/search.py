@@ -19,6 +19,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from uncap.cluster.connection import environment
+from uncap.cluster.private_ray import optuna_trial
 from uncap.pipelines.steps.settings import SweepConfig
 from uncap.tune.spaces import Space
 from uncap.tune.study import Study, outcome
@@ -40,26 +41,26 @@ class _Search(OptunaSearch):
         self._study, self._advance = study, advance
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
-        return {"settings": super().suggest(trial_id), "number": self._ot_trials[trial_id].number}
+        return {"settings": super().suggest(trial_id), "number": optuna_trial(self, trial_id).number}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        trial, result = self._ot_trials[trial_id], result or {}
-        if result.get("quarter") not in (None, *self._ot_study.trials[trial.number].intermediate_values):
+        trial, result = optuna_trial(self, trial_id), result or {}
+        if result.get("quarter") not in (None, *self._study.optuna.trials[trial.number].intermediate_values):
             self.on_trial_result(trial_id, result)  # The score that ends a trial comes only here.
         if error or "failure" in result:
             trial.set_user_attr("failure", result.get("failure", "its worker was lost"))
-            self._ot_study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+            self._study.optuna.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
         elif result.get("quarter") == QUARTERS[-1]:
-            self._ot_study.tell(trial, result["objective"], skip_if_finished=True)
+            self._study.optuna.tell(trial, result["objective"], skip_if_finished=True)
         else:
-            self._ot_study.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
+            self._study.optuna.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
         self._study.save()
-        log.info(f"Trial {trial.number}: {outcome(self._ot_study.trials[trial.number])}.")
+        log.info(f"Trial {trial.number}: {outcome(self._study.optuna.trials[trial.number])}.")
         self._advance(len(self._study.ended()))
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "failure" not in result:
-            self._ot_trials[trial_id].report(result["objective"], result["quarter"])
+            optuna_trial(self, trial_id).report(result["objective"], result["quarter"])
 
     def save(self, checkpoint_path: str) -> None:
         """The study has everything."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uncap.models.core.saved import Saved
 from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import PAD
 from uncap.models.vision.features import FeatureReader
@@ -33,9 +34,14 @@ class Captioner(FeatureReader, ABC):
 
     def __init__(self, spec: CaptionerSpec, width: int) -> None:
         super().__init__(spec.features)
+        self.tokenizer = spec.tokenizer
         self.register_buffer("term_words", spec.term_words, persistent=False)
         self.register_buffer("term_kinds", spec.term_kinds, persistent=False)
         self.embedding = nn.Embedding(spec.vocabulary, width)
+
+    def saved(self) -> Saved:
+        document = {"features": len(self.feature_mean), "tokenizer": self.tokenizer.name}
+        return Saved(document | {"tokens": self.tokenizer.document()}, self.learned())
 
     def side_loss(self, conditioning: Conditioning) -> Tensor | None:
         """(batch,): whatever else is learned from the same batches, and is not reported."""

@@ -9,6 +9,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from uncap.models.core.saved import Saved
 from uncap.models.matching.scoring import ABSENT, Scorer, TermScores
 from uncap.models.text.english import NUMBERS
 from uncap.models.text.terms import Term
@@ -60,6 +61,13 @@ class Grounding:
         tensors = {"queries": self.scorer.queries, "extractor": self.scorer.extractor}
         tensors |= {name: getattr(self, name) for name in _TENSORS}
         return {f"grounding.{name}": tensor for name, tensor in tensors.items() if tensor is not None}
+
+    def saved(self) -> Saved:
+        return Saved({"terms": [term.model_dump() for term in self.terms]}, self.tensors())
+
+    @classmethod
+    def restored(cls, saved: Saved, detector: str) -> Grounding:
+        return cls.from_tensors(detector, [Term(**term) for term in saved.document["terms"]], saved.tensors)
 
     def sight(self, regions: Regions) -> TermScores:
         return TermScores(self.scorer, regions)

@@ -69,3 +69,25 @@ class Cider:
         cosines = overlap / (norms * their_norms).clamp(min=1e-12)
         gap = (candidates != PAD).sum(dim=-1) - (references != PAD).sum(dim=-1)
         return 10 * cosines.mean(dim=-1) * torch.exp(-gap.double().square() / (2 * _SIGMA**2))
+
+    def pairwise(self, candidates: Tensor, references: Tensor) -> Tensor:
+        """(n, length) and (m, length) tokens -> (n, m) scores: the same as a call, in a few matrix products."""
+        ours, counts, weights, norms = self._weigh(candidates)
+        theirs, _, _, their_norms = self._weigh(references)
+        # Only the candidates' runs matter. Each is a column, and a last one takes the references' other runs.
+        runs, columns = ours.unique(return_inverse=True)
+        places = torch.searchsorted(runs, theirs).clamp(max=len(runs) - 1)
+        places = places.masked_fill(runs[places] != theirs, len(runs)).flatten(1)
+        in_theirs = torch.zeros(len(theirs), len(runs) + 1, dtype=torch.float64)
+        in_theirs.scatter_add_(1, places, torch.ones_like(places, dtype=torch.float64))
+        scaled = in_theirs / torch.ones_like(in_theirs).scatter_(
+            1, places, their_norms.clamp(min=1e-12)[..., None].expand_as(theirs).flatten(1)
+        )
+        shares = weights / counts / norms.clamp(min=1e-12)[..., None]
+        overlap = torch.zeros(len(ours), len(theirs), dtype=torch.float64)
+        for least in range(1, int((counts * (ours != 0)).max()) + 1):  # min(a, b) counts the k that both reach.
+            table = torch.zeros(len(ours), len(runs) + 1, dtype=torch.float64)
+            table.scatter_add_(1, columns.flatten(1), (shares * (counts >= least)).flatten(1))
+            overlap += table @ (scaled * (in_theirs >= least)).T
+        gap = (candidates != PAD).sum(dim=-1)[:, None] - (references != PAD).sum(dim=-1)
+        return 10 * overlap / _ORDERS * torch.exp(-gap.double().square() / (2 * _SIGMA**2))

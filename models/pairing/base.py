@@ -10,12 +10,15 @@ from torch import Tensor
 
 from uncap.models.core.config import Config
 from uncap.models.core.ragged import Ragged
+from uncap.models.matching.base import Embeddings, Need, Seen
+from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
+from uncap.models.vision.base import Features
 from uncap.models.vision.regions import Bank, Regions
 
 R = TypeVar("R")
@@ -36,8 +39,8 @@ class Survey(Protocol):
 
 
 @dataclass(frozen=True)
-class PairingInputs:
-    """What pairs are made from.
+class TermInputs:
+    """What pairs by terms are made from.
 
     mentions: sentence -> the terms that it names.
     partners: (sentences,), the place in the store of the image that a file of pairs gave it; otherwise -1.
@@ -55,6 +58,17 @@ class PairingInputs:
     relationships: Mapping[int, Tensor] | None = None
 
 
+@dataclass(frozen=True)
+class PairingInputs:
+    """What was needed. `keep` puts regions into a bank, a batch at a time."""
+
+    terms: TermInputs | None
+    embeddings: Embeddings | None
+    datastore: Callable[[], SentenceDatastore]
+    retrieval: RerankingConfig
+    keep: Callable[[Iterable[Regions]], Bank]
+
+
 class PairingConfig(Config):
     max_terms: int = Field(default=4000, ge=1)
     """The most terms taken from the corpus."""
@@ -66,24 +80,53 @@ C = TypeVar("C", bound=PairingConfig)
 
 
 class Pairing(ABC, Generic[C]):
+    needs: ClassVar[frozenset[Need]]
+    """The pipeline computes these, and what the matcher needs, and nothing else."""
     pairs_file: ClassVar[Literal["refused", "optional", "required"]] = "refused"
 
     def __init__(self, config: C) -> None:
         self.config = config
 
     @property
-    @abstractmethod
     def term_kinds(self) -> TermKinds:
-        """Which terms are taken from the corpus, where the user has listed none."""
+        """Which terms are taken from the corpus, where terms are needed and the user has listed none."""
+        return "phrases"
 
     @property
     def takes_relationships(self) -> bool:
         return False
 
     @abstractmethod
+    def width(self, image: Features, datastore: Callable[[], SentenceDatastore]) -> int:
+        """That of the features that `condition` gives, for images like this one."""
+
+    @abstractmethod
     def pair(self, inputs: PairingInputs) -> Pairs:
         """What stands for each sentence in training."""
 
     @abstractmethod
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+    def condition(self, seen: Seen, datastore: SentenceDatastore, config: RerankingConfig) -> Conditioning:
         """What the captioner is given of a batch of images."""
+
+
+class TermPairing(Pairing[C]):
+    """One that works with the corpus's terms and a detector's regions."""
+
+    needs = frozenset({"terms"})
+
+    def width(self, image: Features, datastore: Callable[[], SentenceDatastore]) -> int:
+        return image["detector"].features.shape[1]
+
+    def pair(self, inputs: PairingInputs) -> Pairs:
+        assert inputs.terms
+        return self.pair_by_terms(inputs.terms)
+
+    def condition(self, seen: Seen, datastore: SentenceDatastore, config: RerankingConfig) -> Conditioning:
+        assert seen.grounding
+        return self.condition_on_terms(seen.terms, seen.grounding)
+
+    @abstractmethod
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs: ...
+
+    @abstractmethod
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning: ...

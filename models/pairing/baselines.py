@@ -10,7 +10,7 @@ from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.core.topk import TopK
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.concepts import without_prepositions
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.object_centric import ShownConfig, top_objects
@@ -35,11 +35,11 @@ class Supervised(TopKTerms[SupervisedConfig]):
     def term_kinds(self) -> TermKinds:
         return "phrases" if self.config.concepts else "objects"
 
-    def choose(self, inputs: PairingInputs) -> Ragged:
+    def choose(self, inputs: TermInputs) -> Ragged:
         return Ragged.where(inputs.partners[:, None], inputs.partners[:, None] >= 0)
 
-    def pair(self, inputs: PairingInputs) -> Pairs:
-        pairs = super().pair(inputs)
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs:
+        pairs = super().pair_by_terms(inputs)
         return pairs if self.config.replaced == "nothing" else self._substitute(pairs, inputs.grounding)
 
     def _substitute(self, pairs: Pairs, grounding: Grounding) -> Pairs:
@@ -67,8 +67,8 @@ class PairedConcepts(Supervised):
     def term_kinds(self) -> TermKinds:
         return "words"
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
-        return super().condition(seen, without_prepositions(grounding))
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        return super().condition_on_terms(seen, without_prepositions(grounding))
 
 
 class PseudoPairsConfig(ShownConfig):
@@ -81,14 +81,14 @@ class PseudoPairs(WholeImages[PseudoPairsConfig]):
     def term_kinds(self) -> TermKinds:
         return "objects"
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         return top_objects(seen, grounding, self.config)
 
     @property
     def regions_an_image(self) -> int:
         return self.config.shown or _USUAL_DETECTIONS
 
-    def choose(self, inputs: PairingInputs) -> Ragged:
+    def choose(self, inputs: TermInputs) -> Ragged:
         mentions, grounding, overlap = inputs.mentions, inputs.grounding, self.config.overlap
 
         def draw(seen: TermScores) -> TopK:

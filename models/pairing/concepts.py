@@ -1,14 +1,16 @@
 """SRE's pairing (section III-A): a sentence's own concepts in training, and an image's likeliest in captioning."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.base import TermPairing, PairingConfig, TermInputs
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.pairing.whole_images import SceneConfig, top_terms
@@ -38,24 +40,34 @@ def without_prepositions(grounding: Grounding) -> Grounding:
     return replace(grounding, shares=grounding.shares * torch.tensor(wanted))
 
 
-class Concepts(Pairing[ConceptsConfig]):
+def _coverage(variants: Sequence[Ragged], inputs: TermInputs, trained: Tensor) -> Tensor:
+    """The share of the trained sentences' mentions of objects that their variants hold."""
+    mentions, base = inputs.mentions, len(inputs.grounding.terms) + 1
+    named = mentions.keep(trained[mentions.owners()] & inputs.grounding.nouns[mentions.values])
+    asked = named.owners() * base + named.values
+    shown = sum(int(torch.isin(asked, variant.owners() * base + variant.values).sum()) for variant in variants)
+    return torch.tensor(shown / max(1, len(asked) * len(variants)))
+
+
+class Concepts(TermPairing[ConceptsConfig]):
     @property
     def term_kinds(self) -> TermKinds:
         return "words"
 
-    def pair(self, inputs: PairingInputs) -> Pairs:
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs:
         """No image takes part."""
         return self.with_noise(self.visible(inputs), inputs)
 
-    def visible(self, inputs: PairingInputs) -> Ragged:
+    def visible(self, inputs: TermInputs) -> Ragged:
         """Those of each sentence's concepts that can be seen."""
         return inputs.mentions.keep(self._narrowed(inputs.grounding).usable[inputs.mentions.values])
 
-    def with_noise(self, mentions: Ragged, inputs: PairingInputs) -> Pairs:
-        """Each sentence's pool is a few noisy variants of its concepts."""
+    def with_noise(self, mentions: Ragged, inputs: TermInputs, table: Ragged | None = None) -> Pairs:
+        """Each sentence's pool is a few noisy variants of its concepts, or of its rows of a table of concepts."""
         noisy = self.config.dropped or self.config.added
         generator = torch.Generator().manual_seed(0)
         variants = [self._variant(mentions, generator) for _ in range(_VARIANTS if noisy else 1)]
+        variants = [variant if table is None else variant.through(table) for variant in variants]
         groups = torch.arange(len(variants) * len(mentions)).view(len(variants), -1).T
         return Pairs(
             bank=inputs.survey.collect(lambda seen: (seen.regions[0][:0], None), torch.tensor([0]))[0],
@@ -64,7 +76,7 @@ class Concepts(Pairing[ConceptsConfig]):
             concepts=Ragged.concatenate(variants),
             pools=Ragged.where(groups, groups >= 0),
             needs=Ragged.own_rows(mentions.lengths() > 0),
-            coverage=torch.tensor(1 - self.config.dropped),
+            coverage=_coverage(variants, inputs, mentions.lengths() > 0),
         )
 
     def _narrowed(self, grounding: Grounding) -> Grounding:
@@ -78,7 +90,7 @@ class Concepts(Pairing[ConceptsConfig]):
         ]
         return Ragged.where(torch.cat([own, others], dim=1), torch.cat([kept, others >= 0], dim=1))
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         """The regions are only there to show a reader where the concepts were found."""
         count, weight = self.config.concepts, self.config.frequency_weight
         return top_terms(

@@ -9,11 +9,11 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from uncap.models.core.ragged import Ragged
+from uncap.models.core.saved import Saved
 from uncap.models.text.english import Kind
 from uncap.models.text.terms import Term, TermKind
-from uncap.models.text.vocabulary import PAD, Vocabulary
-from uncap.models.text.words import split
+from uncap.models.text.tokenizers import TOKENIZERS, Tokenizer
+from uncap.models.text.vocabulary import PAD
 from uncap.models.vision.regions import Regions
 
 NO_CONCEPT = -1
@@ -54,17 +54,27 @@ class Conditioning:
 class CaptionerSpec:
     """What a captioner is built for.
 
-    features, vocabulary: the width of a region, and the number of tokens.
-    term_words:           (terms, longest) tokens of each term's name, padded with PAD.
-    term_kinds:           (terms,) places in KINDS.
+    features:   the width of a region.
+    term_words: (terms, longest) tokens of each term's name, padded with PAD.
+    term_kinds: (terms,) places in KINDS.
     """
 
     features: int
-    vocabulary: int
+    tokenizer: Tokenizer
     term_words: Tensor
     term_kinds: Tensor
 
     @classmethod
-    def of(cls, features: int, vocabulary: Vocabulary, terms: Sequence[Term]) -> CaptionerSpec:
-        words, _ = Ragged.of(vocabulary.encode(split(term.name)) for term in terms).padded(PAD)
-        return cls(features, len(vocabulary), words, torch.tensor([KINDS.index(term.kind) for term in terms]))
+    def of(cls, features: int, tokenizer: Tokenizer, terms: Sequence[Term]) -> CaptionerSpec:
+        terms = terms or [Term(name="", phrase="")]  # NO_CONCEPT looks up the last term, and then masks it.
+        words, _ = tokenizer.encode([term.name for term in terms]).padded(PAD)
+        return cls(features, tokenizer, words, torch.tensor([KINDS.index(term.kind) for term in terms]))
+
+    @classmethod
+    def restored(cls, saved: Saved, terms: Sequence[Term]) -> CaptionerSpec:
+        tokenizer = TOKENIZERS[saved.document["tokenizer"]].from_document(saved.document["tokens"])
+        return cls.of(saved.document["features"], tokenizer, terms)
+
+    @property
+    def vocabulary(self) -> int:
+        return len(self.tokenizer)

@@ -12,7 +12,7 @@ from torch import Tensor
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.concepts import Concepts
 from uncap.models.pairing.conditioning import KINDS, NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs
@@ -57,24 +57,24 @@ def image_tuples(concepts: Tensor, kinds: Tensor, boxes: Tensor) -> Tensor:
 
 
 class Graphs(Concepts):
-    def pair(self, inputs: PairingInputs) -> Pairs:
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs:
         """Some images' graphs come along, paired with nothing, to learn how they differ from sentences'."""
         grounding, mentions = inputs.grounding, self.visible(inputs)
         graphs = inputs.graphs() or [Graph()] * len(mentions)
         rows = [sentence_tuples(graph, mentions.row(number), grounding.terms) for number, graph in enumerate(graphs)]
         table = Ragged.of(one for row in rows for one in row)
         owned = Ragged.with_lengths(torch.arange(len(table)), torch.tensor(list(map(len, rows))))
-        pairs = self.with_noise(owned, inputs)
+        pairs = self.with_noise(owned, inputs, table)
 
         def look(part: Iterable[TermScores]) -> Ragged:
-            shown = (self.condition(seen, grounding).concepts for seen in part)
+            shown = (self.condition_on_terms(seen, grounding).concepts for seen in part)
             return Ragged.concatenate([Ragged.where(tuples, tuples >= NO_CONCEPT) for tuples in shown])
 
         seen = Ragged.concatenate(list(inputs.survey.map(look, even_sample(len(inputs.survey), _IMAGES))))
-        return replace(pairs, concepts=pairs.concepts.through(table), unpaired=seen)
+        return replace(pairs, unpaired=seen)
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
-        conditioning = super().condition(seen, grounding)
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+        conditioning = super().condition_on_terms(seen, grounding)
         kinds = torch.tensor([KINDS.index(term.kind) for term in grounding.terms])[conditioning.concepts]
         boxes = seen.regions.gather(seen.slots.gather(1, conditioning.concepts.clamp(min=0))).boxes.float()
         return replace(conditioning, concepts=image_tuples(conditioning.concepts, kinds, boxes).flatten(1))

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.topk import TopK
-from uncap.models.matching.datastore import TermIndex
+from uncap.models.matching.terms import TermIndex
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
 

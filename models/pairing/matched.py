@@ -1,4 +1,4 @@
-"""Our pairing: a sentence gets a whole image that it could describe, so training sees what captioning will."""
+"""Our pairing by terms: a sentence gets a whole image that it could describe, so training sees what captioning will."""
 
 from functools import partial
 
@@ -7,10 +7,9 @@ from pydantic import Field
 
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.topk import TopK
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.index import SentenceIndex
 from uncap.models.pairing.whole_images import SceneConfig, TopKTerms
-from uncap.models.text.terms import TermKinds
 
 
 class MatchedConfig(SceneConfig):
@@ -25,11 +24,7 @@ class MatchedConfig(SceneConfig):
 class Matched(TopKTerms[MatchedConfig]):
     pairs_file = "optional"
 
-    @property
-    def term_kinds(self) -> TermKinds:
-        return "phrases"
-
-    def search(self, inputs: PairingInputs) -> TopK:
+    def search(self, inputs: TermInputs) -> TopK:
         config, images = self.config, len(inputs.survey)
         index = SentenceIndex.of(
             inputs.mentions, inputs.grounding, inputs.term_scores, images, config.searched, config.hub_sentences
@@ -37,7 +32,7 @@ class Matched(TopKTerms[MatchedConfig]):
         count = min(config.candidates, 1 + images // 10)  # Among few images, the third best is no match.
         return TopK.merged(inputs.survey.map(partial(index.search, count)), count)
 
-    def choose(self, inputs: PairingInputs) -> Ragged:
+    def choose(self, inputs: TermInputs) -> Ragged:
         best, paired = self.search(inputs), inputs.partners >= 0
         wanted = best.taken
         best.items[paired, 0] = inputs.partners[paired]

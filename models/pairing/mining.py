@@ -13,7 +13,7 @@ from uncap.models.core.ragged import Ragged
 from uncap.models.core.topk import TopK
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.vision.regions import Bank, Regions, gap, overlap
 
 _NEAR = 0.1
@@ -52,7 +52,7 @@ def _linked(seen: TermScores, wants: Tensor, relationships: Mapping[int, Tensor]
     return torch.stack([image.all(dim=2).any(dim=1) for image in same])
 
 
-def mine(wants: Tensor, inputs: PairingInputs, each: int, most_regions: int) -> Ragged:
+def mine(wants: Tensor, inputs: TermInputs, each: int, most_regions: int) -> Ragged:
     """Want -> finds: an even sample of the images that hold it, or those that show an attribute most clearly."""
     grounding, relationships, families = inputs.grounding, inputs.relationships, _families(inputs.grounding)
     first, single = wants[:, 0], wants[:, 0] == wants[:, 1]
@@ -79,7 +79,7 @@ def mine(wants: Tensor, inputs: PairingInputs, each: int, most_regions: int) -> 
     return Ragged.where(best.items, taken & (used <= max(most_regions, int(used[0]))))
 
 
-def collect(finds: Tensor, inputs: PairingInputs) -> tuple[Bank, Tensor, Ragged]:
+def collect(finds: Tensor, inputs: TermInputs) -> tuple[Bank, Tensor, Ragged]:
     """The bank of the finds' regions, the image of each, and find -> its one or two regions."""
     both = torch.stack([finds // _SLOTS, finds // _SLOTS**2 * _SLOTS + finds % _SLOTS], dim=1)
     regions, members = both.unique(return_inverse=True)

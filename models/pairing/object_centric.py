@@ -16,7 +16,7 @@ from pydantic import Field
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.base import TermPairing, PairingConfig, TermInputs
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.mining import collect, mine
 from uncap.models.pairing.pairs import Pairs
@@ -67,7 +67,7 @@ def _apart(wants: Mapping[Want, Sequence[int]], chance: random.Random) -> dict[W
     return kept
 
 
-class ObjectCentric(Pairing[ObjectCentricConfig]):
+class ObjectCentric(TermPairing[ObjectCentricConfig]):
     @property
     def term_kinds(self) -> TermKinds:
         return "qualified objects" if self.config.attributes else "objects"
@@ -76,10 +76,10 @@ class ObjectCentric(Pairing[ObjectCentricConfig]):
     def takes_relationships(self) -> bool:
         return self.config.relationships
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         return top_objects(seen, grounding, self.config)
 
-    def pair(self, inputs: PairingInputs) -> Pairs:
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs:
         terms = inputs.grounding.terms
         numbers = {term.name: number for number, term in enumerate(terms)}
         rows = [inputs.mentions.row(sentence) for sentence in range(len(inputs.mentions))]

@@ -27,7 +27,8 @@ class Pairs:
     concepts: group -> terms.
     pools:    pool -> groups.
     needs:    sentence -> pools, none of them empty. A sentence that needs none is not trained on.
-    coverage: the share of those sentences' mentions of objects that what stands for them shows (OC, table 4).
+    coverage: the share of those sentences' mentions of objects that what stands for them shows (OC, table 4);
+              -1 for a pairing that knows no objects.
     located:  group -> the regions whose boxes it takes in place of its own; no rows if it keeps them.
     unpaired: image -> terms, for some images that stand for no sentence.
     """

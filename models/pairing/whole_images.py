@@ -11,7 +11,7 @@ from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import Pairing, PairingConfig, PairingInputs
+from uncap.models.pairing.base import TermPairing, PairingConfig, TermInputs
 from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.vision.regions import Regions
@@ -37,9 +37,9 @@ def top_terms(seen: TermScores, grounding: Grounding, config: SceneConfig) -> Co
     return Conditioning(regions.best(slots, merit, config.regions), concepts)
 
 
-class WholeImages(Pairing[C]):
+class WholeImages(TermPairing[C]):
     @abstractmethod
-    def choose(self, inputs: PairingInputs) -> Ragged:
+    def choose(self, inputs: TermInputs) -> Ragged:
         """Sentence -> the places in the store of the images that may stand for it."""
 
     @property
@@ -52,7 +52,7 @@ class WholeImages(Pairing[C]):
         uses, most = torch.bincount(chosen.values), max(1, self.config.max_regions // self.regions_an_image)
         return chosen.keep(torch.isin(chosen.values, uses.argsort(descending=True, stable=True)[:most]))
 
-    def pair(self, inputs: PairingInputs) -> Pairs:
+    def pair_by_terms(self, inputs: TermInputs) -> Pairs:
         chosen, grounding = self._capped(self.choose(inputs)), inputs.grounding
         if not len(chosen.values):
             raise InputError("no sentence was given an image. Loosen the method's pairing settings.")
@@ -60,7 +60,7 @@ class WholeImages(Pairing[C]):
 
         def pick(seen: TermScores) -> tuple[Regions, tuple[Tensor, Ragged, Tensor]]:
             conditioning, (rows, terms) = (
-                self.condition(seen, grounding),
+                self.condition_on_terms(seen, grounding),
                 (grounding.held(seen) & grounding.nouns).nonzero().T,
             )
             concepts = Ragged.where(conditioning.concepts, conditioning.concepts != NO_CONCEPT)
@@ -97,5 +97,5 @@ class TopKTerms(WholeImages[S]):
     def regions_an_image(self) -> int:
         return self.config.regions
 
-    def condition(self, seen: TermScores, grounding: Grounding) -> Conditioning:
+    def condition_on_terms(self, seen: TermScores, grounding: Grounding) -> Conditioning:
         return top_terms(seen, grounding, self.config)

@@ -16,6 +16,9 @@ class BlockList:
         self._runs = {tuple(map(singular, words)) for words in map(split, phrases) if words}
         self._lengths = {len(run) for run in self._runs}
 
+    def __bool__(self) -> bool:
+        return bool(self._runs)
+
     def hits(self, words: Sequence[str]) -> bool:
         if not self._runs:
             return False

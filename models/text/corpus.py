@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from uncap.models.core.config import Config, digest
-from uncap.models.core.ragged import Ragged
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.cleaning import clean
 from uncap.models.text.parser import Graph, parse
@@ -38,7 +37,9 @@ class CorpusConfig(Config):
     min_count: int | None = Field(default=None, ge=1)
     """Rarer words and terms are left out. By default 5, and less in a corpus of under 4,000 sentences."""
     max_vocabulary: int = Field(default=5000, ge=1)
-    """The most words that the captioner can write."""
+    """The most tokens that the captioner has, unless the corpus has more characters than that."""
+    tokens: Literal["words", "subwords"] = "words"
+    """subwords: the text is learned as it is. words: in lower case, without symbols or rare words, as in the papers."""
     split_paragraphs: bool = True
     """Whether a text of several sentences is cut into them."""
     held_out: float = Field(default=0.02, ge=0, le=0.5)
@@ -127,9 +128,6 @@ class Corpus:
     @cached_property
     def spelling(self) -> Spelling:
         return Spelling.learn(self.sentences, set(self.vocabulary.words))
-
-    def tokens(self) -> Ragged:
-        return Ragged.of(map(self.vocabulary.encode, self.words))
 
     def held_out(self) -> Tensor:
         """A mask that hangs on the words alone: every seed has the same, and copies fall on one side."""

@@ -210,7 +210,7 @@ class Trainer:
         self.history.append({"epoch": epoch, "step": self.step, measure: total / count} | self.held_out())
 
     def checkpoint(self) -> bytes:
-        tensors = {f"learner.{name}": value for name, value in self.learner.state_dict().items()}
+        tensors = {f"learner.{name}": value for name, value in self.learner.learned().items()}
         for index, state in self._optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
         notes = bytearray(json.dumps({"step": self.step, "history": self.history}).encode())
@@ -218,7 +218,7 @@ class Trainer:
 
     def restore(self, checkpoint: bytes) -> None:
         tensors = load(checkpoint)
-        self.learner.load_state_dict(_section(tensors, "learner."))
+        self.learner.load_learned(_section(tensors, "learner."))
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in _section(tensors, "optimiser.").items():
             index, name = key.split(".")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -22,6 +22,8 @@ from uncap.models.vision.regions import Regions
 SQUARE = "bicubic-square-1"
 
 Role = Literal["detector", "encoder"]
+Features = Mapping[Role, Regions]
+"""An image, or a batch, as each vision model that is needed gave it."""
 
 
 class VisionIdentity(Config):

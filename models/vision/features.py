@@ -24,3 +24,14 @@ class FeatureReader(nn.Module):
 
     def standard_features(self, regions: Regions) -> Tensor:
         return (regions.features - self.feature_mean) / self.feature_deviation
+
+    def _frozen(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.named_parameters() if not weight.requires_grad}
+
+    def learned(self) -> dict[str, Tensor]:
+        """Its state without the frozen weights, those that need no gradient. Building it again brings them back."""
+        frozen = self._frozen()
+        return {name: value for name, value in self.state_dict().items() if name not in frozen}
+
+    def load_learned(self, state: dict[str, Tensor]) -> None:
+        self.load_state_dict(self._frozen() | state)

@@ -1,4 +1,4 @@
-"""Grounding a corpus's terms in a store, and pairing its sentences with regions or concepts."""
+"""Grounding a corpus's terms in a store."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -16,11 +16,12 @@ from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.core.weights import remembered
 from uncap.models.matching.correction import Correction
-from uncap.models.matching.datastore import SentenceDatastore, TermIndex
+from uncap.models.matching.base import FoundTerms
+from uncap.models.matching.terms import TermIndex
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import Scorer, TermScores
 from uncap.models.methods import Recipe
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.pairing.base import TermInputs
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
 from uncap.models.training.examples import Examples
 from uncap.models.vision.detectors.classes import class_queries
@@ -102,9 +103,8 @@ class Grounded:
             )
         log.log(logging.INFO if coverage.object_coverage >= 0.5 else logging.WARNING, coverage.summary())
 
-    def datastore(self, tokens: Ragged, mentions: Ragged, limit: int, use_pairs: bool = False) -> SentenceDatastore:
-        correction = self._correction() if use_pairs and limit else Correction.none(len(self.grounding.terms))
-        return SentenceDatastore.of(tokens, mentions, self.grounding, self.term_scores, correction, limit)
+    def found_terms(self) -> FoundTerms:
+        return FoundTerms(self.mentions, self.grounding, self.term_scores, self._correction)
 
     def _correction(self) -> Correction:
         grounding, partners = self.grounding, self.partners
@@ -120,24 +120,14 @@ class Grounded:
         named = index.means(torch.searchsorted(places, partners[sentences]))
         return Correction.fit(grounding.term_scores(logits), named, grounding.shares)
 
-    def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
+    def term_inputs(self, bank: Location | None, cluster: Cluster | None) -> TermInputs:
         """Their bank goes into that folder, or else stays in memory."""
-        corpus, partners = self.text.corpus, self.partners
-        if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
-            log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
-        related = (
-            place_relationships(self.text.relationships, self.store, self.ids) if self.text.relationships else None
-        )
+        given, corpus = self.text.relationships, self.text.corpus
+        related = place_relationships(given, self.store, self.ids) if given else None
         survey = replace(self.survey, cluster=cluster, folder=bank)
-        inputs = PairingInputs(
-            self.mentions, partners, self.grounding, survey, self.term_scores, lambda: corpus.graphs, related
+        return TermInputs(
+            self.mentions, self.partners, self.grounding, survey, self.term_scores, lambda: corpus.graphs, related
         )
-        mixed = not all(corpus.images)
-        repeats = torch.where(partners >= 0, recipe.corpus.pair_repeats if mixed else 1, 1)
-        examples = Examples.of(corpus.tokens(), recipe.build_pairing().pair(inputs), corpus.held_out(), repeats)
-        if not len(examples.training):
-            raise InputError(f"{recipe.method} found an image for no sentence. Loosen its pairing settings.")
-        return examples
 
 
 def place_relationships(given: Relationships, store: Store, ids: Sequence[str]) -> dict[int, Tensor]:
@@ -153,7 +143,7 @@ def place_relationships(given: Relationships, store: Store, ids: Sequence[str]) 
 
 def _embed(store: Store, phrases: Sequence[str]) -> Tensor:
     # On the CPU, so that this process holds no GPU memory that the workers will want.
-    detector = load_detector(store.detector, "fp32", torch.device("cpu"))
+    detector = load_detector(store.model, "fp32", torch.device("cpu"))
     parts = []
     with progress("Grounding terms", len(phrases)) as advance:
         for start in range(0, len(phrases), 128):
@@ -166,18 +156,20 @@ def _queries(store: Store, terms: Sequence[Term]) -> Tensor:
     senses = [term.phrase.split(SENSES) for term in terms]
     # Phrases of like length share a batch, which then has little padding.
     phrases = sorted({sense for row in senses for sense in row}, key=lambda phrase: (len(phrase), phrase))
-    key = digest(store.detector.checksum, phrases, versions()["uncap"])
+    key = digest(store.model.checksum, phrases, versions()["uncap"])
     queries = remembered(f"queries-{key}", lambda: {"queries": _embed(store, phrases)})["queries"]
     embedded = dict(zip(phrases, queries, strict=True))
     summed = torch.stack([torch.stack([embedded[sense] for sense in row]).sum(dim=0) for row in senses])
-    return back_end(store.detector.name).blend(summed)
+    return back_end(store.model.name).blend(summed)
 
 
-def _scorer(store: Store, terms: Sequence[Term], extractor: ConceptClassifier | None) -> Scorer:
+def _scorer(store: Store, terms: Sequence[Term], extractor: ConceptClassifier | Scorer | None) -> Scorer:
+    if isinstance(extractor, Scorer):
+        return extractor
     if extractor is None:
-        return Scorer(store.detector.name, _queries(store, terms))
+        return Scorer(store.model.name, _queries(store, terms))
     named = [class_queries(term.phrase.split(SENSES), extractor.labels).amax(dim=0) for term in terms]
-    return Scorer(store.detector.name, torch.stack(named), extractor.weights)
+    return Scorer(store.model.name, torch.stack(named), extractor.weights)
 
 
 def _placed_logits(part: Iterable[TermScores]) -> tuple[Tensor, Tensor]:
@@ -200,7 +192,7 @@ def ground(
     text: Text,
     kinds: TermKinds,
     cluster: Cluster | None = None,
-    extractor: ConceptClassifier | None = None,
+    extractor: ConceptClassifier | Scorer | None = None,
     kept: Location | None = None,
 ) -> Grounded:
     """`kept` is a file that holds the calibration of these very inputs, once there is one."""
@@ -211,7 +203,7 @@ def ground(
     sentences = torch.bincount(mentions.values, minlength=len(text.terms))
     if kept and kept.exists():
         tensors = load(kept.read())
-        grounding, term_scores = Grounding.from_tensors(store.detector.name, text.terms, tensors), tensors["evidence"]
+        grounding, term_scores = Grounding.from_tensors(store.model.name, text.terms, tensors), tensors["evidence"]
         survey = StoreSurvey(store, ids, grounding.scorer)
     else:
         log.info(f"Looking for {count(len(text.terms), 'term')} in {count(len(ids), 'image')}.")

@@ -1,7 +1,7 @@
 """Gathering a command's settings from a YAML file, from options and from key=value overrides."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import yaml
@@ -13,10 +13,11 @@ from uncap.models.core.config import Config, configure, flatten, keys_of, refuse
 from uncap.models.core.errors import InputError
 from uncap.models.methods import DEFAULT_METHOD, Recipe, make_recipe, method_called
 from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.encoders.base import EncoderConfig
 from uncap.models.vision.registry import back_end
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import read_text
-from uncap.pipelines.stored.runs import FORMAT as RUN_FORMAT
+from uncap.pipelines.stored.migrations import RUN, stored_recipe
 
 TRAINING_SECTIONS = tuple(Recipe.model_fields)
 
@@ -50,6 +51,7 @@ class CommandSettings(Config):
     """The settings that are no part of a recipe."""
 
     detector: DetectorConfig = DetectorConfig()
+    encoder: EncoderConfig = EncoderConfig()
     limits: Limits = Limits()
     cluster: ClusterConfig = ClusterConfig()
     sweep: SweepConfig = SweepConfig()
@@ -58,12 +60,21 @@ class CommandSettings(Config):
 @dataclass(frozen=True)
 class Settings:
     detector: DetectorConfig
+    encoder: EncoderConfig
     limits: Limits
     cluster: ClusterConfig
     sweep: SweepConfig
-    recipe: Recipe
+    chosen: Mapping[str, Any]
+    """The recipe's settings that the user named, or that their preset did."""
     given: frozenset[str]
-    """The settings that the user named."""
+    """All the settings that the user named."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return make_recipe(self.chosen)
+
+    def choosing(self, more: Mapping[str, Any]) -> "Settings":
+        return replace(self, chosen={**self.chosen, **more})
 
 
 def parse_yaml(file: Location) -> Any:
@@ -77,12 +88,11 @@ def parse_yaml(file: Location) -> Any:
 def read_yaml(file: Location) -> dict[str, Any]:
     """A file of settings, or the settings in a run's config.yaml."""
     document = parse_yaml(file)
-    if RUN_FORMAT.describes(document):
-        RUN_FORMAT.check(document, file)
-        document = document.get("settings")
     try:
+        if RUN.describes(document):
+            document = stored_recipe(RUN.read(document, file)["settings"]).model_dump(mode="json")
         return flatten(document)
-    except (AttributeError, RecursionError):
+    except (AttributeError, KeyError, RecursionError):
         raise InputError(f"{file} does not map settings to values. Write lines such as `seed: 1`.") from None
 
 
@@ -123,5 +133,7 @@ def gather(
     of_inputs = {key: value for key, value in values.items() if key.partition(".")[0] in CommandSettings.model_fields}
     inputs = configure(CommandSettings, of_inputs)
     back_end(inputs.detector.name)
-    recipe = make_recipe({key: value for key, value in values.items() if key not in of_inputs}, preset)
-    return Settings(inputs.detector, inputs.limits, inputs.cluster, inputs.sweep, recipe, frozenset(values))
+    chosen = {key: value for key, value in values.items() if key not in of_inputs}
+    recipe = make_recipe(chosen, preset)
+    chosen = flatten(method_called(recipe.method).presets[preset] if preset else {}) | chosen
+    return Settings(inputs.detector, inputs.encoder, inputs.limits, inputs.cluster, inputs.sweep, chosen, frozenset(values))

@@ -62,7 +62,7 @@ class StoreSurvey:
 
     def _job(self, places: Tensor) -> _Job:
         ids = [self.ids[place] for place in places.tolist()]
-        return self.store.part(ids), ids, places.tolist()
+        return self.store.only(ids), ids, places.tolist()
 
     def _few(self, places: Tensor) -> Iterator[TermScores]:
         if not self._kept:

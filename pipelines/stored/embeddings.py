@@ -13,11 +13,9 @@ from torch import Tensor
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
-from uncap.models.core.versions import StoredFormat
 from uncap.models.core.weights import cache_folder
 from uncap.models.vision.base import VisionIdentity
-
-FORMAT = StoredFormat("sentence embeddings", 1)
+from uncap.pipelines.stored.migrations import EMBEDDINGS
 
 
 def text_hash(sentence: str) -> int:
@@ -27,10 +25,8 @@ def text_hash(sentence: str) -> int:
 class EmbeddingCache:
     """Files are only ever added, each whole, so any number of commands may share it."""
 
-    def __init__(self, encoder: VisionIdentity, precision: str) -> None:
-        self._folder = (
-            cache_folder() / f"sentences-{FORMAT.version}-{digest(encoder.name, encoder.checksum, precision)}"
-        )
+    def __init__(self, encoder: VisionIdentity) -> None:
+        self._folder = cache_folder() / f"sentences-{EMBEDDINGS.version}-{digest(encoder.name, encoder.checksum)}"
 
     def find(self, sentences: Sequence[str]) -> dict[str, Tensor]:
         wanted, found = {text_hash(sentence): sentence for sentence in sentences}, {}

@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -12,14 +13,14 @@ from typing import Any
 import yaml
 
 from uncap.cluster.storage import Location
-from uncap.models.bundle import MANIFEST
-from uncap.models.core.config import digest, flatten
 from uncap.models.core.errors import InputError
-from uncap.models.core.versions import StoredFormat
-from uncap.models.methods import Recipe, make_recipe
+from uncap.models.methods import Recipe
+from uncap.pipelines.stored.identity import changed_inputs, changed_settings, new_key
+from uncap.pipelines.stored.migrations import RUN
 
-FORMAT = StoredFormat("run folder", 1)
 CONFIG, METRICS, REPORT, TERMS = "config.yaml", "metrics.jsonl", "report.html", "terms.tsv"
+MANIFEST = "bundle.json"
+"""That of its model."""
 
 
 def versions() -> dict[str, str]:
@@ -30,11 +31,6 @@ def versions() -> dict[str, str]:
         except PackageNotFoundError:  # Shipped with a job, and so never installed.
             found[package] = "unknown"
     return found
-
-
-def run_key(recipe: Recipe, inputs: dict[str, Any]) -> str:
-    """`inputs` maps each input to its source and its hash. Only the hash counts, so inputs may move."""
-    return digest(recipe.model_dump(), {name: facts["hash"] for name, facts in inputs.items()})
 
 
 @dataclass(frozen=True)
@@ -59,54 +55,65 @@ class Run:
 
     def config(self) -> dict[str, Any] | None:
         file = self.location / CONFIG
-        if not file.exists():
+        if not self.location.is_folder() or not file.exists():
             return None
         try:
             document = yaml.safe_load(file.read())
         except yaml.YAMLError as error:
             raise InputError(f"{file} is damaged. Restore it, or choose another --out.") from error
-        FORMAT.check(document, self.location)
-        return dict(document)
+        return RUN.read(document, self.location)
 
-    def check(self, recipe: Recipe, inputs: dict[str, Any], overwrite: bool, store: Location) -> None:
-        """Refuses a folder that holds something else, or an older run that differs in these inputs or settings."""
-        older = self.config() if self.location.is_folder() else None
+    def check(self, recipe: Recipe, inputs: dict[str, Any], overwrite: bool, store: Location | None, whole: bool = False) -> None:
+        """Refuses a folder that holds something else, or an older run that differs in these inputs or settings.
+
+        whole: these are all the inputs.
+        """
+        older = self.config()
         if older is None:
-            ours = {"store", "checkpoints"} | ({store.name} if store.parent == self.location else set())
+            ours = {"store", "checkpoints"} | ({store.name} if store and store.parent == self.location else set())
             # Before a run is known to be possible, its working files are all that is there.
             keys = all(re.fullmatch("[0-9a-f]{16}", name) for name in self._working())
             ours -= set() if keys else {"checkpoints"}
             if self.location.exists() and (not self.location.is_folder() or self.location.children().keys() - ours):
                 raise InputError(f"{self.location} is there already, and is not a run. Name a new or empty folder.")
             return
-        before, now = flatten(make_recipe(older["settings"]).model_dump()), flatten(recipe.model_dump())
-        changes = [f"{key} was {before.get(key)}, not {now[key]}" for key in now if before.get(key) != now[key]]
-        changes += [
-            f"the {name} differ" for name, facts in inputs.items() if older["inputs"][name]["hash"] != facts["hash"]
-        ]
+        changes = changed_settings(older, recipe) + changed_inputs(older["inputs"], inputs, whole)
         if changes and not overwrite:
+            reuse = f" (--store {store} reuses what was extracted)" if store else ""
             raise InputError(
                 f"{self.location} holds another run: {'; '.join(changes[:3])}.\n"
-                f"Choose another --out (--store {store} reuses the regions), or replace the run with --overwrite."
+                f"Choose another --out{reuse}, or replace the run with --overwrite."
             )
 
-    def begin(self, recipe: Recipe, inputs: dict[str, Any]) -> None:
-        """An older run's model stays until the new one replaces it."""
-        older, key = self.config(), run_key(recipe, inputs)
-        if older and older["key"] == key:
+    def key_for(self, recipe: Recipe, inputs: dict[str, Any]) -> str:
+        """That of the run that is here, if these settings and inputs are its own; otherwise a new one."""
+        older = self.config()
+        if older and not changed_settings(older, recipe) + changed_inputs(older["inputs"], inputs):
+            return str(older["key"])
+        return new_key(recipe, inputs)
+
+    def begin(self, key: str, recipe: Recipe, named: Collection[str], inputs: dict[str, Any]) -> None:
+        """`named` are the settings that the user chose. An older run's model stays until the new one replaces it."""
+        older = self.config()
+        if older and older["key"] == key and not changed_settings(older, recipe, free=()):
             return
+        if not older or older["key"] != key:
+            self._clear(key)
+        document = RUN.header | {
+            "key": key,
+            "settings": recipe.model_dump(mode="json"),
+            "named": sorted(named),
+            "inputs": inputs,
+            "versions": versions(),
+        }
+        (self.location / CONFIG).write(yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
+
+    def _clear(self, key: str) -> None:
         for stale in (METRICS, REPORT, "tensorboard"):
             (self.location / stale).delete()
         for name in self._working():
             if name != key:
                 (self.checkpoints / name).delete()
-        document = FORMAT.header | {
-            "key": key,
-            "settings": recipe.model_dump(mode="json"),
-            "inputs": inputs,
-            "versions": versions(),
-        }
-        (self.location / CONFIG).write(yaml.safe_dump(document, sort_keys=False, allow_unicode=True).encode())
 
     def finished(self) -> bool:
         config, manifest = self.config(), self.model / MANIFEST

@@ -1,11 +1,11 @@
-"""The region store: Parquet shards with a row for each image, a manifest of the live ones, and a ledger."""
+"""What one vision model gave of some images: Parquet shards with a row for each, a manifest and a ledger."""
 
 from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -17,11 +17,10 @@ from pyarrow import parquet
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.core.versions import StoredFormat
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.regions import Regions
+from uncap.pipelines.stored.migrations import STORE
 
-FORMAT = StoredFormat("region store", 1)
 MANIFEST, LEDGER, SHARDS = "manifest.json", "ledger.jsonl", "shards"
 
 _ARRAYS = ("features", "boxes", "scores", "cues")
@@ -92,7 +91,7 @@ def _read_table(store: Location, shard: str, columns: list[str] | None = None) -
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(
             f"{store / SHARDS / shard} is missing or damaged ({error}). "
-            "Restore it; or delete it and extract again, which redoes its images only."
+            "Restore it; or extract again, which redoes its images only."
         ) from error
 
 
@@ -111,10 +110,11 @@ def read_shard(store: Location, shard: str) -> list[Row]:
 
 
 class Store:
-    def __init__(self, location: Location, detector: VisionIdentity, shards: list[str], ledger: list[Failure]) -> None:
-        self.location, self.detector, self.shards = location, detector, shards
+    def __init__(self, location: Location, model: VisionIdentity, shards: list[str], ledger: list[Failure]) -> None:
+        self.location, self.model, self.shards = location, model, shards
         self.ledger = {failure.id: failure for failure in ledger}
         self._superseded: list[str] = []
+        self._saved: tuple[list[str], dict[str, Failure]] | None = None
 
     @classmethod
     def open(cls, location: Location) -> Store:
@@ -125,15 +125,16 @@ class Store:
             cure = f"Name {inner}." if (inner / MANIFEST).exists() else "Make one with uncap extract."
             raise InputError(f"{location} is not a region store. {cure}")
         try:
-            manifest = json.loads((location / MANIFEST).read())
-            FORMAT.check(manifest, location)
+            manifest = STORE.read(json.loads((location / MANIFEST).read()), location)
             lines = (location / LEDGER).read().splitlines() if (location / LEDGER).exists() else []
             ledger = [Failure(**json.loads(line)) for line in lines]
-            return cls(location, VisionIdentity(**manifest["detector"]), manifest["shards"], ledger)
+            store = cls(location, VisionIdentity(**manifest["model"]), manifest["shards"], ledger)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"the manifest or ledger of {location} is damaged ({error}). Restore it.") from error
+        store._saved = sorted(store.shards), dict(store.ledger)
+        return store
 
     def entries_of(self, shard: str) -> dict[str, Entry]:
         table = _read_table(self.location, shard, ["id", "fingerprint", "stamp"]).to_pydict()
@@ -150,15 +151,15 @@ class Store:
     def ids(self) -> list[str]:
         return sorted(self.entries)
 
-    def part(self, ids: Sequence[str]) -> Store:
+    def only(self, ids: Sequence[str]) -> Store:
         """A store that knows these images alone, to send to a worker."""
-        part = Store(self.location, self.detector, [], [])
-        part.entries = {name: self.entries[name] for name in ids}
-        return part
+        few = Store(self.location, self.model, [], [])
+        few.entries = {name: self.entries[name] for name in ids}
+        return few
 
     def digest(self, ids: Sequence[str]) -> str:
-        """The same for the same images and detector, however they were sharded."""
-        identity = self.detector.model_dump(exclude={"weights", "revision"})
+        """The same for the same images and model, however they were sharded."""
+        identity = self.model.model_dump(exclude={"weights", "revision"})
         return digest(identity, [(name, self.entries[name].fingerprint) for name in ids])
 
     def rows(self, ids: Sequence[str] | None = None) -> Iterator[Row]:
@@ -166,6 +167,23 @@ class Store:
         shard = lru_cache(maxsize=8)(lambda name: {row.id: row for row in read_shard(self.location, name)})
         for name in self.ids if ids is None else ids:
             yield shard(self.entries[name].shard)[name]
+
+    def damaged(self) -> list[str]:
+        """The shards that fail their checksums. It reads all of them."""
+
+        def fails(shard: str) -> bool:
+            try:
+                _read_table(self.location, shard)
+            except InputError:
+                return True
+            return False
+
+        return list(filter(fails, self.shards))
+
+    def sources(self) -> dict[str, str]:
+        """Each image -> the file that held it."""
+        tables = (_read_table(self.location, shard, ["id", "source"]).to_pydict() for shard in self.shards)
+        return {name: source for table in tables for name, source in zip(*table.values(), strict=True)}
 
     def source_of(self, name: str) -> str:
         table = _read_table(self.location, self.entries[name].shard, ["id", "source"]).to_pydict()
@@ -192,6 +210,13 @@ class Store:
         self.drop([failure.id for failure in failures])
         self.ledger.update((failure.id, failure) for failure in failures)
 
+    def relocate(self, places: Mapping[str, tuple[str, str]]) -> None:
+        """Gives these images, whose content is the same, a new source and stamp."""
+        for shard in {self.entries[name].shard for name in places}:
+            rows = read_shard(self.location, shard)
+            moved = (replace(r, source=places[r.id][0], stamp=places[r.id][1]) if r.id in places else r for r in rows)
+            self.add(write_shard(self.location, list(moved)))
+
     def drop(self, ids: Collection[str]) -> None:
         """Takes images out of the store and the ledger. Shards never change: one that loses rows is written anew."""
         ids = set(ids)
@@ -205,9 +230,12 @@ class Store:
                 self.entries.update(self.entries_of(self.shards[-1]))
 
     def save(self) -> None:
-        manifest = FORMAT.header | {"detector": self.detector.model_dump(), "shards": sorted(self.shards)}
+        if self._saved == (sorted(self.shards), self.ledger):
+            return
+        manifest = STORE.header | {"model": self.model.model_dump(), "shards": sorted(self.shards)}
         (self.location / MANIFEST).write(json.dumps(manifest, indent=2).encode())
         lines = [json.dumps(asdict(self.ledger[name]), ensure_ascii=False) + "\n" for name in sorted(self.ledger)]
         (self.location / LEDGER).write("".join(lines).encode())
+        self._saved = sorted(self.shards), dict(self.ledger)
         while self._superseded:
             (self.location / SHARDS / self._superseded.pop()).delete()

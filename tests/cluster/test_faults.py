@@ -54,7 +54,7 @@ def test_extraction_outlives_a_killed_actor_and_an_outage(s3, photos, tiny, tmp_
 def test_storage_that_stays_away_is_an_error_of_its_own(s3, photos, tiny, monkeypatch, uncap_says):
     from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.formats.sources import list_images
-    from uncap.pipelines.steps.detection import ShardExtractor
+    from uncap.pipelines.steps.extraction import ShardExtractor
 
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
     images = list_images(photos.remote, Limits()).images[:2]

@@ -59,7 +59,7 @@ def test_both_nodes_extract_and_train_and_a_second_job_is_refused(site, photos):
     first.until(lambda: "Joining Ray" in first.log.read_text())
     assert "another uncap is writing" in ended(site.submit(*command), succeeds=False)
     said = ended(first)
-    assert f"Detected on the nodes {HEAD} (" in said and f"Trained on the nodes {HEAD}, {OTHER}." in said
+    assert f"Extracted on the nodes {HEAD} (" in said and f"Trained on the nodes {HEAD}, {OTHER}." in said
     ours = said[said.index("Sentences:") : said.index("The model is in")]
     assert "\x1b" not in ours and "Traceback" not in ours and "Epoch 3 of 3" in ours
     assert_whole(run / "store", photos.names)

@@ -43,7 +43,7 @@ def imported(tmp_path):
 
 def found(store, phrases):
     """For each region of the first image, the phrases that it is."""
-    detector = load_detector(store.detector)
+    detector = load_detector(store.model)
     logits = detector.logits(next(store.rows()).regions, detector.embed(phrases))
     return [[phrase for phrase, logit in zip(phrases, region, strict=True) if logit > 0] for region in logits]
 
@@ -100,6 +100,6 @@ def test_real_bottom_up_features(shared, tmp_path):
     )
     first = next(store.rows(["COCO_train2014_000000132417"]))
     assert len(store) == 10 and (first.width, first.height) == (500, 333) and first.regions.features.shape == (36, 2048)
-    detector = load_detector(store.detector)
-    best = detector.logits(first.regions, detector.embed([store.detector.classes[72].split(",")[0]]))[0, 0].sigmoid()
+    detector = load_detector(store.model)
+    best = detector.logits(first.regions, detector.embed([store.model.classes[72].split(",")[0]]))[0, 0].sigmoid()
     assert best == pytest.approx(0.853, abs=0.001)  # The first class and confidence of the file's first row.

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 import uncap
 from uncap.cluster.storage import Location
 from uncap.pipelines import extract
-from uncap.pipelines.steps.detection import ShardExtractor
+from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.stored.store import Store
 from world import SMALL, make_pictures, picture, words
 

@@ -7,8 +7,8 @@ import torch
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
-from uncap.models.matching.datastore import TermIndex
-from uncap.models.pairing.base import PairingInputs
+from uncap.models.matching.terms import TermIndex
+from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.pipelines.steps import survey
 from uncap.pipelines.steps.ground import ground
@@ -58,7 +58,7 @@ def test_so_does_pairing_on_ray_data(world, tmp_path, in_parts):
 
 def test_the_exact_search_is_exact_and_the_index_finds_nearly_the_same(world, tmp_path):
     _, grounded = world.prepare("matched", store=make_store(tmp_path, SCENES * 5))
-    inputs = PairingInputs(grounded.mentions, None, grounded.grounding, grounded.survey, grounded.term_scores, list)
+    inputs = TermInputs(grounded.mentions, None, grounded.grounding, grounded.survey, grounded.term_scores, list)
     exact, indexed = (Matched(MatchedConfig(searched=n, hub_sentences=0)).search(inputs) for n in (720, 72))
     fits = TermIndex(grounded.mentions, grounded.grounding.usable).fit(grounded.term_scores)
     torch.testing.assert_close(exact.scores, fits.topk(3, dim=1).values)

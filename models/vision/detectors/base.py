@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
 
-from uncap.models.core.config import Config
+from uncap.models.core.config import Config, digest
 from uncap.models.core.errors import InputError
-from uncap.models.core.weights import checksum, fetch, pin
+from uncap.models.core.weights import checksum, fetch, pin, remembered
+from uncap.models.text.generic import generic_terms
 from uncap.models.vision.base import VisionIdentity, VisionModel
 from uncap.models.vision.regions import Regions
 
@@ -69,6 +71,13 @@ class Detector(VisionModel):
         for layer in network.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 layer.to(self.dtype)
+
+    @cached_property
+    def generic_queries(self) -> Tensor:
+        """Cached on disk, because the text tower would add seconds to every start."""
+        terms = generic_terms()
+        key = f"queries-{digest(self.identity.checksum, terms)}"
+        return remembered(key, lambda: {"queries": self.embed(terms)})["queries"].to(self.device)
 
     @abstractmethod
     def embed(self, phrases: Sequence[str]) -> Tensor:

@@ -127,7 +127,7 @@ class OwlVit(Detector):
             scores=shift[..., 0],
             cues=torch.cat([shift, functional.elu(scale) + 1], dim=-1),
         )
-        logits = self.logits(candidates, self._generic_queries)
+        logits = self.logits(candidates, self.generic_queries)
         slots = select(logits, self.identity.regions)
         # The box head runs on the regions that are kept, and on no others.
         kept, hidden = candidates.gather(slots), tokens.take_along_dim(slots[..., None], dim=1)
@@ -135,13 +135,6 @@ class OwlVit(Detector):
             hidden = functional.gelu(self._linear(f"box_head.{name}", hidden))
         boxes = corners((self._linear("box_head.dense2", hidden) + kept.boxes).sigmoid())
         return Regions.of(kept.features, boxes, logits.amax(dim=2).gather(1, slots).sigmoid(), kept.cues)
-
-    @cached_property
-    def _generic_queries(self) -> Tensor:
-        """Cached on disk, because the text tower would add seconds to every start."""
-        terms = generic_terms()
-        key = f"queries-{digest(self.identity.checksum, terms)}"
-        return remembered(key, lambda: {"queries": self.embed(terms)})["queries"].to(self.device)
 
     @cached_property
     def _text_tower(self) -> Any:

@@ -11,8 +11,7 @@ from torch import Tensor
 from uncap.cluster.connection import this_node
 from uncap.cluster.outages import Outage, is_passing, patiently
 from uncap.cluster.storage import Location
-from uncap.models.vision.base import VisionIdentity
-from uncap.models.vision.detectors.base import Detector
+from uncap.models.vision.base import VisionIdentity, VisionModel
 from uncap.models.vision.images import ImageTooLarge, UnreadableImage
 from uncap.models.vision.registry import load_vision
 from uncap.pipelines.formats.limits import Limits
@@ -28,11 +27,11 @@ class _Prepared:
     pixels: Tensor | None
 
 
-def _prepare(detector: Detector, limits: Limits, image: ImageFile, data: bytes | Exception) -> _Prepared | Failure:
+def _prepare(model: VisionModel, limits: Limits, image: ImageFile, data: bytes | Exception) -> _Prepared | Failure:
     try:
         if isinstance(data, Exception):
             raise data
-        pixels, size = detector.read(data, limits.megapixels)
+        pixels, size = model.read(data, limits.megapixels)
     except UnreadableImage as error:
         # A limit may be raised before the next run, so only other faults of the content last.
         return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
@@ -45,21 +44,21 @@ def _prepare(detector: Detector, limits: Limits, image: ImageFile, data: bytes |
 
 
 def failure_of(image: ImageFile, reason: str, lasting: bool = True) -> Failure:
-    return Failure(image.id, _source(image), image.stamp, reason, lasting)
+    return Failure(image.id, source_of(image), image.stamp, reason, lasting)
 
 
-def _source(image: ImageFile) -> str:
+def source_of(image: ImageFile) -> str:
     return image.file.uri.encode(errors="backslashreplace").decode()
 
 
-def detect_files(detector: Detector, images: Sequence[ImageFile], limits: Limits) -> Iterator[Row | Failure]:
-    """A row or a failure for each image. The next batch is decoded while the detector works on this one."""
+def extract_files(model: VisionModel, images: Sequence[ImageFile], limits: Limits) -> Iterator[Row | Failure]:
+    """A row or a failure for each image. The next batch is decoded while the model works on this one."""
     contents = read_images(images, limits)
     with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
 
         def start_batch() -> Iterator[_Prepared | Failure]:
             return decoders.map(
-                lambda item: _prepare(detector, limits, *item), list(islice(contents, detector.batch_size))
+                lambda item: _prepare(model, limits, *item), list(islice(contents, model.batch_size))
             )
 
         coming = start_batch()
@@ -67,10 +66,10 @@ def detect_files(detector: Detector, images: Sequence[ImageFile], limits: Limits
             coming = start_batch()
             yield from (item for item in batch if isinstance(item, Failure))
             ready = [item for item in batch if isinstance(item, _Prepared)]
-            for item, regions in zip(ready, detector.extract([item.pixels for item in ready]), strict=True):
+            for item, regions in zip(ready, model.extract([item.pixels for item in ready]), strict=True):
                 yield Row(
                     item.image.id,
-                    _source(item.image),
+                    source_of(item.image),
                     item.fingerprint,
                     item.image.stamp,
                     *item.size,
@@ -87,12 +86,12 @@ class Extracted:
 
 
 class ShardExtractor:
-    def __init__(self, store: Location, detector: VisionIdentity, precision: str, limits: Limits) -> None:
+    def __init__(self, store: Location, model: VisionIdentity, precision: str, limits: Limits) -> None:
         self.store, self.limits = store, limits
-        self.detector = load_vision(detector, precision)
+        self.model = load_vision(model, precision)
 
     def __call__(self, images: Sequence[ImageFile]) -> Extracted:
-        outcomes = patiently(lambda: list(detect_files(self.detector, images, self.limits)), images[0].file)
+        outcomes = patiently(lambda: list(extract_files(self.model, images, self.limits)), images[0].file)
         rows = [outcome for outcome in outcomes if isinstance(outcome, Row)]
         failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
         return Extracted(len(images), write_shard(self.store, rows) if rows else None, failures, this_node())

@@ -1,0 +1,18 @@
+"""Options that are declared once, as the keys of a TypedDict, and offered as arguments, flags and HTTP fields."""
+
+from dataclasses import dataclass
+from typing import Any, get_args, get_type_hints
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Annotates a key. One without a `metavar` is a switch."""
+
+    metavar: str | None
+    help: str
+    default: Any = None
+
+
+def declared(options: Any) -> dict[str, tuple[Any, Flag]]:
+    """Each key's type and flag."""
+    return {name: get_args(hint) for name, hint in get_type_hints(options, include_extras=True).items()}

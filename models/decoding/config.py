@@ -1,0 +1,44 @@
+"""How a model writes its captions. None of this changes what it learned."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from uncap.models.core.config import Config, configure
+from uncap.models.decoding.options import CaptionOptions
+
+
+class DecodingConfig(Config):
+    beams: int = Field(default=5, ge=1, le=64)
+    """The width of the beam search."""
+    min_words: int = Field(default=3, ge=1)
+    """The shortest caption."""
+    max_words: int = Field(default=24, ge=1, le=500)
+    """The longest caption."""
+    length_penalty: float = Field(default=1.0, ge=0)
+    """Captions are ranked by their log probability over their length to this power."""
+    no_repeat: int = Field(default=2, ge=0)
+    """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
+    blocked: tuple[str, ...] = ()
+    """Words and phrases that no caption may hold, as from --block. In training, their sentences are skipped."""
+    translate: Literal["fr", "de", "ro"] | None = None
+    """OC's baseline: English captions are translated into this language. The block list sees the English only."""
+    translator: str = "google-t5/t5-small"
+    """The hub name or folder of the T5 model that does it."""
+
+    @field_validator("blocked", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_words > self.max_words:
+            raise ValueError("min_words is above max_words")
+        return self
+
+    def asked(self, options: CaptionOptions) -> "DecodingConfig":
+        words = self.max_words if (most := options.get("max_words")) is None else most
+        beams = self.beams if (width := options.get("beams")) is None else width
+        changes = {"beams": beams, "max_words": words, "min_words": max(1, min(words, self.min_words))}
+        return configure(DecodingConfig, self.model_dump(), changes)

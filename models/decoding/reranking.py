@@ -1,0 +1,53 @@
+"""What an image's nearest sentences do for its caption: they guide the search, and judge its results."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.datastore import Neighbours
+from uncap.models.metrics.cider import Cider
+from uncap.models.text.tokenizers import Tokenizer, Words
+from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
+from uncap.models.text.words import split
+
+_SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
+
+
+class Reranker:
+    """For the sentences of a datastore, and the tokenizer of the captioner if there is one."""
+
+    def __init__(self, sentences: Sequence[str], tokenizer: Tokenizer | None) -> None:
+        self._sentences, self._tokenizer = sentences, tokenizer
+        words = list(map(split, sentences))
+        self._vocabulary = tokenizer.vocabulary if isinstance(tokenizer, Words) else Vocabulary.whole(words)
+        self._words = Ragged.of(map(self._vocabulary.encode, words))
+        self._cider = Cider.of(self._words.padded(PAD)[0][:, None])
+
+    @cached_property
+    def _tokens(self) -> tuple[Ragged, Tensor]:
+        """Each sentence's, and each token's mean uses in a sentence."""
+        assert self._tokenizer is not None
+        tokens = self._words if isinstance(self._tokenizer, Words) else self._tokenizer.encode(self._sentences)
+        return tokens, torch.bincount(tokens.values, minlength=len(self._tokenizer)) / len(tokens)
+
+    def logit_bias(self, neighbours: Neighbours) -> Tensor:
+        """(images, vocabulary): the log of how much more the neighbours use a token than all sentences do.
+
+        It brings in words that the captioner alone would hardly write.
+        """
+        (tokens, usual), (images, count) = self._tokens, neighbours.sentences.shape
+        near = tokens.take(neighbours.sentences.flatten())
+        owners = near.owners()
+        places, weights = owners // count * len(usual) + near.values, neighbours.weights.flatten()[owners]
+        uses = torch.bincount(places, weights, minlength=images * len(usual)).view(images, -1)
+        lift = ((uses + _SMOOTHING) / (usual + _SMOOTHING)).log()
+        lift[:, UNKNOWN] = 0
+        return lift
+
+    def agreement(self, candidates: Sequence[str], neighbours: Tensor) -> Tensor:
+        """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""
+        ours = Ragged.of(self._vocabulary.encode(split(text)) for text in candidates).padded(PAD)[0]
+        return self._cider.pairwise(ours, self._words.take(neighbours).padded(PAD)[0])

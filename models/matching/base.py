@@ -1,0 +1,120 @@
+"""The matcher: how well does this sentence fit this image?"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uncap.models.core.config import Config
+from uncap.models.core.ragged import Ragged
+from uncap.models.matching.correction import Correction
+from uncap.models.matching.grounding import Grounding
+from uncap.models.matching.scoring import TermScores
+from uncap.models.text.corpus import Corpus
+from uncap.models.vision.base import Features
+
+Need = Literal["embeddings", "terms"]
+"""embeddings: an encoder's, of the sentences and of any images. terms: the corpus's, in a detector's regions."""
+
+
+class MatchingConfig(Config):
+    by: str = "terms"
+    """How a sentence is compared with an image: by `embeddings`, `terms` or `both`. See methods.md for the choice."""
+    images: int = Field(default=8192, ge=0)
+    """The most training images that matching by embeddings learns from; 0 learns from the sentences alone."""
+    embedded: int | None = Field(default=3000, ge=100)
+    """How many sentences pass through the encoder; a student predicts the others' embeddings. null for all."""
+    term_weight: float = Field(default=0.2, ge=0)
+    """With `both`, how much the fit by terms adds to that by embeddings."""
+
+
+@dataclass(frozen=True)
+class FoundTerms:
+    """mentions: sentence -> its terms. term_scores: (images, terms), of a sample of the training images."""
+
+    mentions: Ragged
+    grounding: Grounding
+    term_scores: Tensor
+    correction: Callable[[], Correction]
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Of unit length: (sentences, width), and (images, width) for a sample of the training images, or for none.
+
+    partners: (sentences,), the row of the image that a file of pairs gave it; otherwise -1.
+    """
+
+    sentences: Tensor
+    images: Tensor
+    partners: Tensor
+
+
+@dataclass(frozen=True)
+class MatchingInputs:
+    """What was needed, of a corpus and the training images."""
+
+    config: MatchingConfig
+    corpus: Corpus
+    terms: FoundTerms | None
+    embeddings: Embeddings | None
+
+
+class Seen:
+    """A batch of images. Each thing is worked out when it is first asked for."""
+
+    def __init__(self, features: Features, grounding: Grounding | None) -> None:
+        self.features, self.grounding = features, grounding
+
+    @cached_property
+    def terms(self) -> TermScores:
+        assert self.grounding is not None
+        return self.grounding.sight(self.features["detector"].to(torch.float32))
+
+    @cached_property
+    def embeddings(self) -> Tensor:
+        """(images, width); zeros for a blank picture."""
+        return self.features["encoder"].features[:, 0].float()
+
+
+class Matcher(ABC):
+    """Some sentences of a corpus, ready to be compared with images."""
+
+    needs: ClassVar[frozenset[Need]]
+    hubness: Tensor
+    """(sentences,): how far each one tends to fit any image, in the units of the fit."""
+
+    @classmethod
+    def usable(cls, inputs: MatchingInputs) -> Tensor:
+        """The mask of the sentences that it can judge."""
+        return torch.ones(len(inputs.corpus), dtype=torch.bool)
+
+    @classmethod
+    @abstractmethod
+    def of(cls, inputs: MatchingInputs, sentences: Tensor) -> Self:
+        """For the sentences of these numbers."""
+
+    @classmethod
+    @abstractmethod
+    def from_tensors(cls, tensors: dict[str, Tensor], grounding: Grounding | None) -> Self: ...
+
+    @abstractmethod
+    def tensors(self) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def fit(self, seen: Seen) -> Tensor:
+        """(images, sentences)."""
+
+    def familiarity(self, seen: Seen, fit: Tensor) -> Tensor:
+        """(images,): the higher, the more an image is like what the sentences describe."""
+        return fit.amax(dim=1)
+
+    def __len__(self) -> int:
+        return len(self.hubness)

@@ -1,0 +1,167 @@
+"""How a captioner's tokens stand for text: whole lower-case words, as in the papers, or pieces of the text as it is."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import regex
+import tokenizers
+import torch
+from torch import Tensor
+
+from uncap.models.core.ragged import Ragged
+from uncap.models.text.blocking import BlockList
+from uncap.models.text.corpus import Corpus
+from uncap.models.text.spelling import Spelling
+from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
+from uncap.models.text.words import is_unspaced, split
+
+_FIRST = UNKNOWN + 1
+_RUN = r" ?[\p{L}\p{M}\u200c\u200d]+| ?\p{N}+| ?[^\s\p{L}\p{M}\p{N}]+|\s"
+_IN_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]")
+
+
+class Tokenizer(ABC):
+    """Every tokenizer keeps the first four tokens for PAD, START, END and UNKNOWN."""
+
+    name: ClassVar[str]
+    tokens_a_word: ClassVar[int]
+    """The most that a caption has on average."""
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, corpus: Corpus) -> Tokenizer: ...
+
+    @classmethod
+    @abstractmethod
+    def from_document(cls, document: dict[str, Any]) -> Tokenizer: ...
+
+    @abstractmethod
+    def document(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, sentences: Sequence[str]) -> Ragged: ...
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def barred(self, blocked: BlockList) -> Sequence[Sequence[int]] | None:
+        """Every run of tokens that writes something blocked; None if only the text can tell."""
+        return None if blocked else ()
+
+    @property
+    @abstractmethod
+    def words_begun(self) -> Tensor:
+        """(tokens,): how many words each one begins."""
+
+    @property
+    def inside_words(self) -> Tensor:
+        """The mask of the tokens that make the word before them longer."""
+        return torch.zeros(len(self), dtype=torch.bool)
+
+    @property
+    def unfinished(self) -> Tensor:
+        """The mask of the tokens that a caption should not end on."""
+        return torch.zeros(len(self), dtype=torch.bool)
+
+
+class Words(Tokenizer):
+    """Rare words are unknown, and capitals and punctuation are put back by rule."""
+
+    name, tokens_a_word = "words", 1
+
+    def __init__(self, vocabulary: Vocabulary, spelling: Spelling, unfinished: Sequence[str]) -> None:
+        self.vocabulary, self.spelling, self._unfinished = vocabulary, spelling, list(unfinished)
+
+    @classmethod
+    def learn(cls, corpus: Corpus) -> Words:
+        return cls(corpus.vocabulary, corpus.spelling, corpus.unfinished())
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Words:
+        return cls(Vocabulary(document["vocabulary"]), Spelling(**document["spelling"]), document["unfinished"])
+
+    def document(self) -> dict[str, Any]:
+        spelling = self.spelling.model_dump()
+        return {"vocabulary": self.vocabulary.words, "spelling": spelling, "unfinished": self._unfinished}
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    def encode(self, sentences: Sequence[str]) -> Ragged:
+        return Ragged.of(self.vocabulary.encode(split(sentence)) for sentence in sentences)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.spelling.write(self.vocabulary.decode(tokens))
+
+    def barred(self, blocked: BlockList) -> Sequence[Sequence[int]]:
+        return blocked.token_runs(self.vocabulary)
+
+    @cached_property
+    def words_begun(self) -> Tensor:
+        return (torch.arange(len(self)) >= _FIRST).long()
+
+    @cached_property
+    def unfinished(self) -> Tensor:
+        mask = torch.zeros(len(self), dtype=torch.bool)
+        mask[self.vocabulary.encode(self._unfinished)] = True
+        return mask
+
+
+class Subwords(Tokenizer):
+    """Byte-pair encoding over every character of the corpus, so nothing in it is unknown. A space leads its word."""
+
+    name, tokens_a_word = "subwords", 3
+
+    def __init__(self, encoding: tokenizers.Tokenizer) -> None:
+        self._encoding = encoding
+        self._pieces = [""] * _FIRST + [encoding.id_to_token(piece) for piece in range(encoding.get_vocab_size())]
+
+    @classmethod
+    def learn(cls, corpus: Corpus) -> Subwords:
+        encoding = tokenizers.Tokenizer(tokenizers.models.BPE())
+        encoding.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(_RUN), "isolated")
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=corpus.config.max_vocabulary, min_frequency=corpus.min_count, show_progress=False
+        )
+        encoding.train_from_iterator((f" {sentence}" for sentence in corpus.sentences), trainer)
+        return cls(encoding)
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Subwords:
+        return cls(tokenizers.Tokenizer.from_str(json.dumps(document)))
+
+    def document(self) -> dict[str, Any]:
+        return dict(json.loads(self._encoding.to_str()))
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def encode(self, sentences: Sequence[str]) -> Ragged:
+        encoded = Ragged.of(one.ids for one in self._encoding.encode_batch_fast([f" {s}" for s in sentences]))
+        return Ragged(encoded.values + _FIRST, encoded.offsets)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join("".join(self._pieces[token] for token in tokens).split())
+
+    @cached_property
+    def inside_words(self) -> Tensor:
+        return torch.tensor([bool(_IN_WORD.match(piece)) and not is_unspaced(piece) for piece in self._pieces])
+
+    @cached_property
+    def words_begun(self) -> Tensor:
+        def begun(piece: str) -> int:
+            unspaced = sum(map(is_unspaced, split(piece)))
+            return unspaced or int(piece.startswith(" ") and (piece == " " or bool(_IN_WORD.search(piece))))
+
+        return torch.tensor(list(map(begun, self._pieces)))
+
+
+TOKENIZERS: dict[str, type[Tokenizer]] = {kind.name: kind for kind in (Words, Subwords)}

@@ -1,0 +1,88 @@
+"""What a command matches by where the user has not said, and which vision models and parts of a store that takes."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from uncap.cluster.storage import Location
+from uncap.models.core.errors import InputError
+from uncap.models.core.versions import Document
+from uncap.models.methods import Recipe, make_recipe, method_called
+from uncap.models.pairing.matched import MatchedConfig
+from uncap.models.vision.base import Role, VisionIdentity
+from uncap.models.vision.detectors.owlvit import OwlVit
+from uncap.models.vision.registry import identify, identify_encoder, kind_of
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import ImageFile, list_images
+from uncap.pipelines.steps.corpora import TextFiles
+from uncap.pipelines.steps.settings import Settings
+from uncap.pipelines.stored.identity import carried_over
+from uncap.pipelines.stored.parts import part_in
+from uncap.pipelines.stored.store import Store
+
+log = logging.getLogger(__name__)
+
+_OF_TERMS = {f"pairing.{name}" for name in MatchedConfig.model_fields.keys() - {"max_terms", "max_regions"}}
+
+
+def brings_encoder(name: str, weights: str | None) -> bool:
+    """Only the published OWL-ViT does so unasked. Another detector may have been chosen for having seen no caption."""
+    return name == "owlvit" and weights in (None, OwlVit.default_weights)
+
+
+def usual_matching(settings: Settings, files: TextFiles, embeds: bool, searched: Collection[str] = ()) -> str:
+    """`embeds` is whether an encoder may be used without being named."""
+    named = settings.given | set(searched)
+    if "encoder.weights" not in named and (not embeds or files.labels or named & _OF_TERMS):
+        return "terms"
+    of_detector = any(key.startswith("detector.") for key in named)
+    return "both" if of_detector or files.terms or files.dictionary or files.labels else "embeddings"
+
+
+def recipe_for(settings: Settings, by: str, older: Document | None) -> Recipe:
+    """`by` is the usual matching, and `older` is the run or sweep that is to be continued."""
+    chosen, adapts = dict(settings.chosen), method_called(settings.recipe.method).by_terms is not None
+    if adapts and "encoder.weights" in settings.given:
+        chosen.setdefault("matching.by", by)
+    fresh = make_recipe({"matching.by": by} | chosen if adapts else chosen)
+    recipe = fresh if older is None else carried_over(older, chosen, fresh)
+    if "encoder.weights" in settings.given and "embeddings" not in recipe.needs and adapts:
+        raise InputError(f"{recipe.method} has no use for an encoder with matching.by=terms. Leave out --encoder.")
+    return recipe
+
+
+def roles_of(recipe: Recipe) -> list[Role]:
+    roles: dict[str, Role] = {"terms": "detector", "embeddings": "encoder"}
+    return [role for need, role in roles.items() if need in recipe.needs]
+
+
+def encoder_for(settings: Settings, held: Sequence[Store]) -> VisionIdentity:
+    """The one that is named, or else the store's, or else the default. A copy of a part's weights is its model."""
+    if settings.encoder.weights is None and (part := part_in(held, "encoder")):
+        return part.model
+    return identify_encoder(settings.encoder)
+
+
+def models_for(
+    roles: Collection[Role], settings: Settings, classes: Sequence[str], held: Sequence[Store]
+) -> list[VisionIdentity]:
+    return [identify(settings.detector, classes) if role == "detector" else encoder_for(settings, held) for role in roles]
+
+
+def recorded_images(store: Store, limits: Limits) -> list[ImageFile]:
+    """A part's images, from where it found them. None if any is no longer there."""
+    inside: dict[str, dict[str, ImageFile]] = {}
+    images = []
+    for name, source in store.sources().items() if kind_of(store.model).reads_images else ():
+        try:
+            if source not in inside:
+                inside[source] = {image.id: image for image in list_images(Location.of(source), limits).images}
+        except (ValueError, OSError) as error:
+            log.debug(error)
+            return []
+        folders = name.split("/")
+        endings = ("/".join(folders[start:]) for start in range(len(folders)))
+        if (image := next(filter(None, map(inside[source].get, endings)), None)) is None:
+            return []
+        images.append(replace(image, id=name))
+    return images

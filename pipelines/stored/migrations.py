@@ -1,0 +1,69 @@
+"""Every stored format, with a function for each step from an older version. None of them rewrites a file."""
+
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+import yaml
+from safetensors.torch import load
+
+from uncap.models.core.config import flatten, keys_of
+from uncap.models.core.ragged import Ragged
+from uncap.models.core.versions import Document, StoredFormat
+from uncap.models.methods import Recipe, make_recipe, method_called
+from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
+
+ADDED: dict[str, Any] = {
+    "matching.by": "terms",
+    "corpus.tokens": "words",
+    "reranking.temperature": None,
+}
+"""Each setting that the first release lacked -> the value that does what was done without it."""
+
+
+def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
+    given = flatten(settings)
+    known = set(keys_of(method_called(given["method"]).recipe))
+    return make_recipe({key: value for key, value in ADDED.items() if key in known} | given)
+
+
+def _store_2(manifest: Document) -> Document:
+    return {"model": manifest["detector"], "shards": manifest["shards"]}
+
+
+def _named_2(document: Document) -> Document:
+    """Version 1 did not say which settings the user had named. Those that differ from its defaults must have been."""
+    defaults = yaml.safe_load(files(__package__).joinpath("format-1-defaults.yaml").read_bytes())
+    settings = flatten(document["settings"])
+    usual = flatten(defaults["usual"]) | flatten(defaults[settings["method"]])
+    return document | {"named": [key for key, value in settings.items() if value != usual[key]]}
+
+
+def _bundle_2(manifest: Document) -> Document:
+    """Version 1 kept every part's text in one file, and the datastore's sentences as tokens."""
+    held = dict(manifest["files"])
+    text = json.loads(held.pop("text.json"))
+    terms, vocabulary = text.pop("terms"), Vocabulary(text["vocabulary"])
+    stranger = "x" * (1 + max(map(len, vocabulary.words), default=0))
+    tokens = Ragged.from_tensors(load(held["sentences.safetensors"]), "tokens")
+    words = [stranger if token == UNKNOWN else vocabulary.decode([token])[0] for token in tokens.values.tolist()]
+    ends = tokens.offsets.tolist()
+    sentences = [" ".join(words[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+    documents = {
+        "captioner.json": {"features": manifest["features"], "tokenizer": "words", "tokens": text},
+        "grounding.json": {"terms": terms},
+        "datastore.json": {"matcher": "terms", "sentences": sentences},
+    }
+    held |= {name: json.dumps(document).encode() for name, document in documents.items()}
+    held |= {"grounding.safetensors": held["terms.safetensors"], "datastore.safetensors": held["sentences.safetensors"]}
+    parts = ["grounding", "captioner", "datastore"]
+    return manifest | {"vision": [manifest["detector"]], "parts": parts, "files": held}
+
+
+STORE = StoredFormat("region store", [_store_2])
+RUN = StoredFormat("run folder", [_named_2])
+SWEEP = StoredFormat("sweep folder", [_named_2])
+BUNDLE = StoredFormat("model bundle", [_bundle_2])
+"""Its manifest is read with the bytes of its files under "files"."""
+EMBEDDINGS = StoredFormat("sentence embeddings")

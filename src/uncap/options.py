@@ -1,0 +1,134 @@
+"""The options that several commands share. The Python functions and the command line both take them from here."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
+
+from uncap.models.core.options import Flag, declared
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Place = str | os.PathLike[str]
+Settings = Mapping[str, Any]
+
+
+class PrecisionOption(TypedDict, total=False):
+    precision: Annotated[str, Flag("NAME", "The vision model's: auto, fp32, bf16, fp16 or int8.", "auto")]
+
+
+class _Images(TypedDict, total=False):
+    detector: Annotated[str | None, Flag("NAME", "owlvit (the default), detr or detectron2.")]
+    classes: Annotated[Place | None, Flag("FILE", "Class names, one a line, for detectron2 or imported features.")]
+    sample: Annotated[int | None, Flag("N", "Take only N of the images, to try things first.")]
+    prune: Annotated[bool, Flag(None, "Drop stored images that the source no longer has.", False)]
+
+
+class MethodOption(TypedDict, total=False):
+    method: Annotated[
+        str | None, Flag("NAME", "matched (the default), object-centric, sre-fine, sre-coarse, or a baseline.")
+    ]
+
+
+class _Preset(TypedDict, total=False):
+    preset: Annotated[str | None, Flag("NAME", "paper: the method's published recipe.")]
+
+
+class TermOptions(TypedDict, total=False):
+    language: Annotated[str | None, Flag("CODE", "The sentences' language, such as fr or zh. By default en.")]
+    dictionary: Annotated[Place | None, Flag("FILE", "Their words' English: MUSE, CC-CEDICT or two columns.")]
+    terms: Annotated[Place | None, Flag("FILE", "What to look for, instead of the corpus's own terms.")]
+
+
+class _Supervision(TypedDict, total=False):
+    pairs: Annotated[Place | None, Flag("FILE", "Captions of some of the images, with their ids.")]
+    relationships: Annotated[Place | None, Flag("FILE", "A scene-graph detector's output, for object-centric.")]
+    labels: Annotated[Place | None, Flag("FILE", "Tags of some of the images, to train a concept extractor on.")]
+
+
+class BlockOption(TypedDict, total=False):
+    block: Annotated[Place | None, Flag("FILE", "Words and phrases, one a line, that no caption may hold.")]
+
+
+class ColumnOption(TypedDict, total=False):
+    column: Annotated[str | None, Flag("NAME", "The column of text, by name or number.")]
+
+
+class TableOptions(ColumnOption, total=False):
+    split: Annotated[str | None, Flag("NAME", "The split to read, if the file has splits, or all.")]
+
+
+class _Run(TypedDict, total=False):
+    exclude: Annotated[
+        Place | None,
+        Flag("PATH", "Leave out these images and their sentences: a folder, references or a list of ids."),
+    ]
+    workers: Annotated[int | None, Flag("N", "Training workers. By default one a GPU, or else one.")]
+    seed: Annotated[int | None, Flag("N", "The random seed. By default 0.")]
+
+
+class _Overwrite(TypedDict, total=False):
+    overwrite: Annotated[bool, Flag(None, "Replace a run that had other settings or inputs.", False)]
+
+
+class _ConfigFile(TypedDict, total=False):
+    config: Annotated[Place | None, Flag("YAML", "A file of settings, or a run's config.yaml.")]
+
+
+class SettingsOption(TypedDict, total=False):
+    settings: Annotated[Settings | None, Flag("[KEY=VALUE]...", "Settings, such as limits.megapixels=50.")]
+
+
+class AddressOption(TypedDict, total=False):
+    address: Annotated[str | None, Flag("HOST:PORT", "A Ray cluster to join. By default RAY_ADDRESS.")]
+
+
+class ExtractOptions(_Images, PrecisionOption, _ConfigFile, SettingsOption, AddressOption): ...
+
+
+class _Learning(MethodOption, _Preset, TermOptions, _Supervision, BlockOption, TableOptions, _Run): ...
+
+
+class SweepOptions(_Learning, _ConfigFile, SettingsOption, AddressOption): ...
+
+
+class TrainOptions(_Learning, _Overwrite, _ConfigFile, SettingsOption, AddressOption): ...
+
+
+class FitOptions(_Images, PrecisionOption, TrainOptions): ...
+
+
+class ServeOptions(PrecisionOption, SettingsOption, AddressOption): ...
+
+
+def unpacked(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], dict[str, tuple[Any, Flag]]]:
+    """A function's own parameters, and the options that its `**options: Unpack[...]` stands for."""
+    parameters = inspect.signature(function).parameters.values()
+    own = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+    if len(own) == len(parameters):
+        return own, {}
+    return own, declared(get_args(get_type_hints(function)["options"])[0])
+
+
+def with_parameters(wrapper: Callable[P, R], parameters: list[inspect.Parameter]) -> Callable[P, R]:
+    signature = inspect.signature(wrapper).replace(parameters=parameters)
+    wrapper.__signature__ = signature  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {one.name: one.annotation for one in parameters} | {"return": signature.return_annotation}
+    return wrapper
+
+
+def spelled_out(function: Callable[P, R]) -> Callable[P, R]:
+    """Shows each option as a keyword argument, refuses any other, and hands the function all of them."""
+    own, options = unpacked(function)
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        bound = inspect.signature(call).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    shared = [keyword(name, default=flag.default, annotation=kind) for name, (kind, flag) in options.items()]
+    return with_parameters(call, own + shared)
