@@ -35,3 +35,25 @@ def write_tiny_owlvit(folder: Path) -> dict[str, str | int]:
     layers = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     write_owlvit(folder, layers, layers | {"image_size": 64, "patch_size": 32})
     return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}
+
+
+def write_tiny_encoder(folder: Path, family: str) -> Path:
+    """A "siglip" or a "clip", as transformers saves it, whose tokens are bytes."""
+    import tokenizers
+    import transformers
+
+    torch.manual_seed(0)
+    tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = tower | {"vocab_size": 258, "max_position_embeddings": 64, "pad_token_id": 0, "eos_token_id": 1}
+    config = transformers.AutoConfig.for_model(
+        family, text_config=text | {"bos_token_id": None}, vision_config=tower | {"image_size": 32, "patch_size": 8}
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    alphabet = ["<pad>", "<eos>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({piece: n for n, piece in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    return folder

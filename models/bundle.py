@@ -17,6 +17,7 @@ from uncap.models.decoding.reranking import Reranker
 from uncap.models.decoding.search import beam_search
 from uncap.models.matching.base import Seen
 from uncap.models.matching.datastore import Neighbours, SentenceDatastore
+from uncap.models.matching.embeddings import LOGIT_SCALE
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.naming import Detection, in_corpus_terms
 from uncap.models.methods import Recipe
@@ -26,6 +27,7 @@ from uncap.models.text.blocking import BlockList
 from uncap.models.text.translation import translate
 from uncap.models.text.words import split
 from uncap.models.vision.base import Features, Role, VisionIdentity
+from uncap.models.vision.encoders.base import Encoder
 from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import kind_of
 
@@ -91,10 +93,16 @@ class Bundle:
             self.captioner.to(device)
         return self
 
+    def warmed(self) -> Bundle:
+        """Builds now what the first caption would."""
+        if len(self.datastore):
+            self.reranker.agreement(self.datastore.sentences[:1], torch.zeros(1, dtype=torch.long))
+        return self
+
     def calibrated(self, images: Sequence[Features]) -> Bundle:
         """On images of its field, of which it needs no caption."""
         signals = [draft.signals for draft in self.draft(images, self.recipe.decoding) if draft.candidates]
-        return replace(self, calibration=Calibration.of(torch.tensor(signals)) if signals else None)
+        return replace(self, calibration=Calibration.of(torch.tensor(signals)))
 
     def caption(self, images: Sequence[Features], decoding: DecodingConfig | None = None) -> list[Caption]:
         decoding = decoding or self.recipe.decoding
@@ -108,8 +116,13 @@ class Bundle:
         if not draft.candidates:
             return Caption("nothing_detected", reason="nothing that the model knows was found in it")
         (text, score), *others = draft.candidates
-        sure = (self.calibration or Calibration.none(agrees=len(self.datastore) > 0))(*draft.signals)
-        return Caption("ok", text, score, others, draft.regions, confidence=sure)
+        return Caption("ok", text, score, others, draft.regions, confidence=self._confidence(*draft.signals))
+
+    @cached_property
+    def _confidence(self) -> Calibration:
+        kind = kind_of(self.vision["encoder"]) if "encoder" in self.vision else None
+        floor = LOGIT_SCALE * kind.unrelated if kind and issubclass(kind, Encoder) else None
+        return self.calibration or Calibration.usual(len(self.datastore) > 0, floor)
 
     @torch.inference_mode()
     def draft(self, images: Sequence[Features], decoding: DecodingConfig) -> list[Draft]:
@@ -121,7 +134,7 @@ class Bundle:
         pairing, config = self.recipe.build_pairing(), self.recipe.reranking
         near = self.datastore.neighbours(seen, config) if len(self.datastore.matcher) else None
         voters = near if len(self.datastore) else None
-        shown = pairing.condition(seen, self.datastore, config) if self.captioner else None
+        shown = pairing.condition(seen, self.datastore) if self.captioner else None
         found = self.search(shown, decoding, voters) if shown else self._retrieve(near, decoding)
         if shown and "terms" in pairing.needs and self.grounding:
             regions = in_corpus_terms(self.grounding, shown.regions)
@@ -138,9 +151,9 @@ class Bundle:
             drafts.append(Draft(candidates, regions[image], (support, float(near.familiarity[image]) if near else 0.0)))
         return drafts
 
-    def _objects(self, seen: Seen) -> list[list[Detection]] | None:
+    def _objects(self, seen: Seen) -> list[list[Detection]]:
         grounding = self.grounding
-        return grounding and in_corpus_terms(grounding, top_terms(seen.terms, grounding, SceneConfig()).regions)
+        return in_corpus_terms(grounding, top_terms(seen.terms, grounding, SceneConfig()).regions) if grounding else []
 
     @cached_property
     def reranker(self) -> Reranker:

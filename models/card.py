@@ -3,7 +3,8 @@
 import re
 
 from uncap.models.bundle import Bundle
-from uncap.models.vision.registry import back_end
+from uncap.models.text.tokenizers import FIRST_TOKEN
+from uncap.models.vision.registry import kind_of
 
 
 def _text(value: object) -> str:
@@ -11,37 +12,57 @@ def _text(value: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(str(value).split()))
 
 
-def describe(bundle: Bundle) -> dict[str, str]:
-    facts, coverage = bundle.facts, bundle.facts["coverage"]
-    last, detector = facts["last_epoch"], bundle.detector
+def _vision(bundle: Bundle) -> dict[str, str]:
+    rows = {}
+    for role, model in bundle.vision.items():
+        rows[role.capitalize()] = f"{model}, {kind_of(model).track}"
+        rows[f"{role.capitalize()} weights"] = f"{model.weights}, revision {model.revision or 'none'}"
+    return rows
+
+
+def _training(bundle: Bundle) -> dict[str, str]:
+    if bundle.captioner is None:
+        return {}
+    last, tokenizer = bundle.facts["last_epoch"], bundle.captioner.tokenizer
     rows = {
-        "Method": f"{bundle.recipe.method}, seed {bundle.recipe.seed}",
-        "Detector": f"{detector}, {back_end(detector.name).track}",
-        "Detector weights": f"{detector.weights}, revision {detector.revision or 'none'}",
-        "Images": f"{coverage['images']:,}, "
-        + (f"with {facts['pairs']:,} captions" if facts["pairs"] else "without captions"),
-        "Sentences": f"{facts['trained_sentences']:,} trained on, from {facts['sentences_file']}",
-        "Language": bundle.recipe.corpus.language,
-        "Sentences inside": f"{len(bundle.datastore):,} of the corpus, word for word"
-        if len(bundle.datastore)
-        else "none",
-        "Blocked words": f"{len(bundle.recipe.decoding.blocked):,}",
-        "Object terms": f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images",
-        "Object coverage": f"{facts['training_coverage']:.1%} of the objects named were shown in training",
-        "Vocabulary": f"{len(bundle.vocabulary.words):,} words",
+        "Vocabulary": f"{len(tokenizer) - FIRST_TOKEN:,} {tokenizer.name}",
         "Parameters": f"{sum(parameter.numel() for parameter in bundle.captioner.parameters()):,}",
         "Training": f"{last['step']:,} steps, to the end of epoch {last['epoch']}",
     }
+    return rows | ({"Held-out loss": f"{last['held_out_loss']:.3f} a token"} if "held_out_loss" in last else {})
+
+
+def describe(bundle: Bundle) -> dict[str, str]:
+    facts, recipe, coverage = bundle.facts, bundle.recipe, bundle.facts.get("coverage")
+    captions = f"with {facts['pairs']:,} captions" if facts["pairs"] else "without captions"
+    images = coverage["images"] if coverage else facts["images"]
+    rows = {
+        "Method": f"{recipe.method}, seed {recipe.seed}",
+        "Matching": f"by {recipe.matching.by}",
+        **_vision(bundle),
+        "Images": f"{images:,}, {captions}" if images else "none",
+        "Sentences": f"{facts['trained_sentences']:,} trained on, from {facts['sentences_file']}",
+        "Sentences inside": f"{kept:,} of the corpus, word for word" if (kept := len(bundle.datastore)) else "none",
+        "Blocked words": f"{len(recipe.decoding.blocked):,}",
+    }
+    if coverage:
+        rows["Language"] = recipe.corpus.language
+        rows["Object terms"] = f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images"
+    if "training_coverage" in facts:
+        rows["Object coverage"] = f"{facts['training_coverage']:.1%} of the objects named were shown in training"
     rows |= {"Concept extractor": f"trained on the labels of {facts['labels']}"} if facts["labels"] else {}
-    rows |= {"Settings": facts["chosen"]} if "chosen" in facts else {}
-    return rows | ({"Held-out loss": f"{last['held_out_loss']:.3f} a word"} if "held_out_loss" in last else {})
+    return rows | ({"Settings": facts["chosen"]} if "chosen" in facts else {}) | _training(bundle)
 
 
 def model_card(bundle: Bundle) -> str:
     table = "\n".join(f"| {name} | {_text(value)} |" for name, value in describe(bundle).items())
-    coverage = bundle.facts["coverage"]
-    known = _text(", ".join(row[0] for row in coverage["found"][:20]))
-    missed = _text(", ".join(row[0] for row in coverage["missing"][:20]))
+    known = missed = ""
+    if coverage := bundle.facts.get("coverage"):
+        found, missing = (_text(", ".join(row[0] for row in coverage[key][:20])) for key in ("found", "missing"))
+        known = f"\n\nThe objects that it knows best: {found}."
+        missed = (
+            f"\n- Frequent terms that no training image held, and that it therefore cannot see: {missing or 'none'}."
+        )
     pairing = "with some pairs" if bundle.facts["pairs"] else "without pairs"
     inside = (
         "\n- Its files hold sentences of the corpus, which guide and rank its captions. If the corpus is private,"
@@ -60,16 +81,13 @@ photo.jpg`, or call `uncap.load("THIS_FOLDER").caption(["photo.jpg"])`.
 
 | | |
 |---|---|
-{table}
-
-The objects that it knows best: {known}.
+{table}{known}
 
 ## Limits
 
 - It has not been scored against references unless its maker says so; `uncap evaluate` does that.
 - It writes only words of its corpus, and can repeat its sentences, biases and offensive language.{kept}
 - It guesses actions, counts, ages and genders from what is usual in the corpus, and is often wrong. Review its
-  captions before anyone relies on them, as alternative text for example.
-- Frequent terms that no training image held, and that it therefore cannot see: {missed or "none"}.
-- The licences of the images, the sentences and the detector apply to this model too.
+  captions before anyone relies on them, as alternative text for example.{missed}
+- The licences of the images, the sentences and the pretrained models apply to this model too.
 """

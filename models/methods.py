@@ -16,10 +16,9 @@ from uncap.models.core.config import Config, configure, flatten, refuse_unknown
 from uncap.models.core.errors import InputError
 from uncap.models.decoding.config import DecodingConfig
 from uncap.models.matching.base import MatchingConfig, Need
-from uncap.models.matching.registry import matcher_called
-from uncap.models.pairing.simulated import Simulated, SimulatedConfig
 from uncap.models.matching.classifier import ExtractorConfig
 from uncap.models.matching.datastore import RerankingConfig
+from uncap.models.matching.registry import matcher_called
 from uncap.models.pairing.base import Pairing, PairingConfig
 from uncap.models.pairing.baselines import PairedConcepts, PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
 from uncap.models.pairing.concepts import Concepts, ConceptsConfig
@@ -27,10 +26,10 @@ from uncap.models.pairing.conditioning import CaptionerSpec
 from uncap.models.pairing.graphs import Graphs
 from uncap.models.pairing.matched import Matched
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
+from uncap.models.pairing.simulated import Simulated, SimulatedConfig
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import Trainer, TrainingConfig
-
 
 CAPTION_TIME = ("decoding.", "reranking.")
 """The sections whose settings change no weight."""
@@ -99,9 +98,11 @@ class MatchedRecipe(Recipe):
     corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_vocabulary=3000)
     matching: MatchingConfig = MatchingConfig(by="embeddings")
     pairing: SimulatedConfig = SimulatedConfig()
-    captioner: TransformerConfig = TransformerConfig(encoder_layers=0)
-    decoding: DecodingConfig = DecodingConfig(beams=24)
-    reranking: RerankingConfig = RerankingConfig(sentences=50_000, neighbours=100, temperature=1.5, hub_weight=0.75)
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
+    decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
+    reranking: RerankingConfig = RerankingConfig(
+        sentences=50_000, neighbours=100, temperature=1.5, guidance=0, hub_weight=0.6
+    )
 
 
 class MatchedByTermsRecipe(Recipe):
@@ -217,7 +218,9 @@ def _oc_paper(**pairing: Any) -> dict[str, Any]:
 
 
 METHODS = {
-    "matched": Method(MatchedRecipe, Simulated, Transformer, by_terms=Method(MatchedByTermsRecipe, Matched, Transformer)),
+    "matched": Method(
+        MatchedRecipe, Simulated, Transformer, by_terms=Method(MatchedByTermsRecipe, Matched, Transformer)
+    ),
     "retrieval": Method(RetrievalRecipe, Simulated, None),
     "object-centric": Method(
         ObjectCentricRecipe,

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 
 from uncap.cluster.storage import Location
-from uncap.models import bundle
 from uncap.models.card import describe as describe_bundle
 from uncap.models.core.errors import InputError
-from uncap.models.methods import Recipe, make_recipe
-from uncap.models.vision.registry import back_end
+from uncap.models.methods import Recipe
+from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
 from uncap.pipelines.steps.ground import ground
 from uncap.pipelines.steps.progress import measures
 from uncap.pipelines.stored import runs, store
 from uncap.pipelines.stored.bundles import read_bundle
+from uncap.pipelines.stored.migrations import stored_recipe
+from uncap.pipelines.stored.parts import open_parts, part_in
 from uncap.pipelines.stored.runs import Run
 from uncap.pipelines.stored.store import Store
 
@@ -30,8 +31,8 @@ def describe(location: Location) -> str:
         raise InputError(f"{location} does not exist. Check the path.")
     if location.is_folder():
         if (location / store.MANIFEST).exists():
-            return _store(Store.open(location))
-        if (location / bundle.MANIFEST).exists():
+            return "\n\n".join(map(_store, open_parts(location)))
+        if (location / runs.MANIFEST).exists():
             return _section(f"Model bundle {location}", describe_bundle(read_bundle(location)))
         if (location / runs.CONFIG).exists() or (Run(location).store / store.MANIFEST).exists():
             return _run(Run(location))
@@ -39,12 +40,13 @@ def describe(location: Location) -> str:
 
 
 def _store(held: Store) -> str:
+    kind = kind_of(held.model)
     size = sum(info.size for info in (held.location / store.SHARDS).children().values())
     rows = {
         "Images": f"{len(held):,}",
         "Unreadable": f"{len(held.ledger):,}",
-        "Detector": f"{held.detector}, {back_end(held.detector.name).track}",
-        "Detector weights": held.detector.weights,
+        kind.role.capitalize(): f"{held.model}, {kind.track}",
+        f"{kind.role.capitalize()} weights": held.model.weights,
         "Shards": f"{len(held.shards):,}, {size / 2**20:,.1f} MB",
     }
     parts = [_section(f"Region store {held.location}", rows)]
@@ -61,10 +63,11 @@ def _run(run: Run) -> str:
         settings, inputs = config["settings"], config["inputs"]
         rows |= {
             "Method": f"{settings['method']}, seed {settings['seed']}",
-            "Images": f"{inputs['images']['count']:,} from {inputs['images']['source']}",
+            "Images": f"{images['count']:,} from {images['source']}" if (images := inputs.get("images")) else "none",
             "Sentences": f"{inputs['sentences']['count']:,} from {inputs['sentences']['source']}",
-            "Epochs": f"{len(history)} of {make_recipe(settings).training.all_epochs}",
         }
+        if (recipe := stored_recipe(settings)).trains:
+            rows["Epochs"] = f"{len(history)} of {recipe.training.all_epochs}"
     parts = [_section(f"Run {run.location}", rows)]
     if history:
         parts.append(_section("Training", {f"Epoch {row['epoch']}": measures(row) for row in history[-_LISTED:]}))
@@ -74,7 +77,9 @@ def _run(run: Run) -> str:
 
 
 def describe_coverage(location: Location, files: TextFiles, recipe: Recipe) -> str:
-    held = Store.open(location)
+    if (held := part_in(open_parts(location), "detector")) is None:
+        raise InputError(f"{location} holds no regions to look for terms in. Add them with uncap extract.")
+    recipe = recipe.with_settings({"matching.by": "terms"})
     coverage = ground(held, held.ids, read_corpus(files, recipe, Limits()), recipe.build_pairing().term_kinds).coverage
     found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}
     missing = {name: f"{sentences:>7,} sentences" for name, sentences in coverage.missing}

@@ -4,31 +4,34 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor
 
+from uncap.cluster.claims import claimed
 from uncap.cluster.connection import Cluster
 from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import Workers, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
+from uncap.models.matching.base import Embeddings
 from uncap.models.matching.classifier import folded
 from uncap.models.matching.scoring import Scorer
 from uncap.models.methods import Recipe
-from uncap.models.pairing.conditioning import CaptionerSpec
-from uncap.models.training.examples import Examples
+from uncap.models.vision.registry import kind_of
+from uncap.pipelines.extract import bring_up_to_date
+from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.terms import write_terms
 from uncap.pipelines.pages.report import report
 from uncap.pipelines.steps.classifier import ClassifierTask, ConceptClassifier, labels_by_place
 from uncap.pipelines.steps.corpora import Text
 from uncap.pipelines.steps.ground import ground
-from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.held import Plan
+from uncap.pipelines.steps.jobs import History, TrainingJob
 from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count
 from uncap.pipelines.steps.survey import StoreSurvey
 from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.parts import Parts, open_or_create, place_for
 from uncap.pipelines.stored.runs import REPORT, TERMS, Run
 from uncap.pipelines.stored.store import Store
 
@@ -43,6 +46,17 @@ def check_ids(text: Text, ids: Sequence[str]) -> None:
     text.partners(ids)
     if text.labels:
         labels_by_place(text.labels, ids)
+
+
+def training_images(plan: Plan, cluster: Cluster, limits: Limits) -> TrainingImages:
+    """Adds to the store what the plan found missing."""
+    if plan.store is None:
+        return TrainingImages({kind_of(model).role: model for model in plan.models})
+    if plan.missing:
+        with claimed(plan.store):
+            for model in plan.missing:
+                bring_up_to_date(open_or_create(plan.store, model), plan.images, plan.images, cluster, limits, "auto")
+    return TrainingImages.of(Parts.of(plan.store, *(Store.open(place_for(plan.store, m)) for m in plan.models)))
 
 
 def train_classifier(
@@ -76,8 +90,9 @@ def prepare(
     cluster: Cluster | None = None,
     workers: int | None = None,
     scorer: Scorer | None = None,
+    embeddings: Embeddings | None = None,
 ) -> Prepared:
-    """Works out what the recipe needs. `folder` keeps what is slow to find. `scorer` is one that was made before."""
+    """Works out what the recipe needs, but for what is given. `folder` keeps what is slow to find."""
     grounded = None
     if "terms" in recipe.needs:
         assert images.parts
@@ -88,7 +103,8 @@ def prepare(
         grounded = ground(store, images.ids, text, kinds, cluster, extractor, folder and folder / _GROUNDING)
         if "embeddings" not in recipe.needs:
             grounded.require_overlap()
-    embeddings = embed(images, text, recipe, cluster) if "embeddings" in recipe.needs else None
+    if "embeddings" in recipe.needs and embeddings is None:
+        embeddings = embed(images, text, recipe.matching, cluster)
     return Prepared(text, images, grounded, embeddings)
 
 
@@ -127,7 +143,7 @@ def train(
     if prepared.grounded:
         write_terms(text.terms, run.location / TERMS)
     job = TrainingJob(folder, partial(recipe.begin_training, prepared.spec(recipe)), recipe.training, run.write_history)
-    examples, weights, history = None, None, []
+    examples, weights, history = None, None, History()
     if planned:
         examples = job.examples(lambda bank: prepared.examples(recipe, bank, cluster))
         if (coverage := examples.pairs.coverage) >= 0:

@@ -1,4 +1,4 @@
-"""The captioning service on Ray Serve: ingress -> detector -> captioner."""
+"""The captioning service on Ray Serve: ingress -> vision models -> captioner."""
 
 from typing import Any
 

@@ -27,6 +27,8 @@ class ServeConfig(Config):
     """How long a body may take to arrive, and how long its captions may take."""
     batch: int = Field(default=8, ge=1)
     """The most images that a replica takes at once."""
+    regions: bool = True
+    """Whether replies have regions. For a model that matches by embeddings, false saves running a detector."""
     detector_threads: int | None = Field(default=None, ge=1)
     """Threads for each detector replica. By default a node's cores, and at most 4."""
     detector_gpus: float | None = Field(default=None, ge=0, le=1)
@@ -39,14 +41,15 @@ class ServeConfig(Config):
     """How often a bundle is checked for having been replaced; null for never."""
 
 
-class _DetectorPlace(Config):
+class _Copy(Config):
     weights: str | None = None
 
 
 class ServeSettings(Config):
     serve: ServeConfig = ServeConfig()
     limits: Limits = Limits()
-    detector: _DetectorPlace = _DetectorPlace()
+    detector: _Copy = _Copy()
+    encoder: _Copy = _Copy()
 
 
 class Arguments(Config):

@@ -12,7 +12,7 @@ from uncap.cluster.private_ray import keep_replica_on_loopback, require_loopback
 from uncap.cluster.storage import Location
 from uncap.serve.config import Arguments
 from uncap.serve.guards import Gate, is_loopback
-from uncap.serve.schemas import Detected, Options, Result
+from uncap.serve.schemas import Extracted, Options, Result, Wanted
 from uncap.serve.service import Service
 from uncap.serve.web import create_app
 
@@ -41,28 +41,33 @@ def _prepare(threads: int) -> Any:
     return best_device() if ray.get_gpu_ids() else torch.device("cpu")
 
 
-class Detector(_Replica):
-    def __init__(self, identity: dict[str, Any], precision: str, megapixels: float, threads: int, batch: int) -> None:
+class Vision(_Replica):
+    def __init__(
+        self, identities: list[dict[str, Any]], usual: list[Wanted], arguments: Arguments, threads: int
+    ) -> None:
         from uncap.models.vision.base import VisionIdentity
-        from uncap.serve.stages import DetectorStage
+        from uncap.serve.stages import VisionStage
 
         super().__init__()
-        self._stage = DetectorStage(VisionIdentity(**identity), precision, megapixels, _prepare(threads), threads)
-        self.detect.set_max_batch_size(batch)
+        models, settings = [VisionIdentity(**identity) for identity in identities], arguments.settings
+        self._stage = VisionStage(models, usual, arguments.precision, settings.limits, _prepare(threads), threads)
+        self.extract.set_max_batch_size(settings.serve.batch)
 
     # Nobody waits for a batch to fill: it is whatever came in while the last one ran.
     @serve.batch(batch_wait_timeout_s=0)
-    async def detect(self, images: list[bytes]) -> list[Detected | Result]:
+    async def extract(self, images: list[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
         return await asyncio.to_thread(self._stage, images)
 
 
 class Captioner(_Replica):
-    async def __init__(self, bundle: str, identity: dict[str, Any], batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, bundle: str, vision: list[dict[str, Any]], batch: int, reload_seconds: float | None
+    ) -> None:
         from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import CaptionerStage
 
         super().__init__()
-        self._stage = CaptionerStage(Location.of(bundle), VisionIdentity(**identity), _prepare(1))
+        self._stage = CaptionerStage(Location.of(bundle), [VisionIdentity(**model) for model in vision], _prepare(1))
         self.caption.set_max_batch_size(batch)
         if reload_seconds:
             self._watching = asyncio.create_task(self._watch(reload_seconds))
@@ -73,20 +78,21 @@ class Captioner(_Replica):
             await asyncio.to_thread(self._stage.reload)
 
     @serve.batch(batch_wait_timeout_s=0)
-    async def caption(self, requests: list[tuple[Detected, Options]]) -> list[Result]:
+    async def caption(self, requests: list[tuple[Extracted, Options]]) -> list[Result]:
         return await asyncio.to_thread(self._stage, requests)
 
 
 class _Handles:
-    def __init__(self, detector: Any, captioners: Mapping[str, Any]) -> None:
-        self._detector, self._captioners, self.names = detector, captioners, list(captioners)
+    def __init__(self, vision: Any, captioners: Mapping[str, Any], wanted: Mapping[str, Wanted]) -> None:
+        self._vision, self._captioners, self._wanted, self.names = vision, captioners, wanted, list(captioners)
         self._application = serve.get_replica_context().app_name
 
     async def caption(self, name: str, image: bytes, options: Options) -> Result:
-        detected = await self._detector.detect.remote(image)
-        if isinstance(detected, Result):
-            return detected
-        result: Result = await self._captioners[name].caption.remote((detected, options))
+        wanted = self._wanted[name] if options.regions else Wanted(self._wanted[name].models)
+        extracted = await self._vision.extract.remote((image, wanted))
+        if isinstance(extracted, Result):
+            return extracted
+        result: Result = await self._captioners[name].caption.remote((extracted, options))
         return result
 
     async def ready(self) -> bool:
@@ -97,9 +103,11 @@ class _Handles:
 
 @serve.ingress()
 class Ingress(_Replica):
-    def __init__(self, detector: Any, captioners: Mapping[str, Any], arguments: Arguments, gate: Gate) -> None:
+    def __init__(
+        self, vision: Any, captioners: Mapping[str, Any], wanted: Mapping[str, Wanted], arguments: Arguments, gate: Gate
+    ) -> None:
         super().__init__()
-        self._service, self._gate = Service(_Handles(detector, captioners), arguments.settings), gate
+        self._service, self._gate = Service(_Handles(vision, captioners, wanted), arguments.settings), gate
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service, self._gate)

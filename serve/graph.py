@@ -13,40 +13,55 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Node, nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.core.devices import check_precision
-from uncap.models.core.errors import InputError
-from uncap.models.vision.base import VisionIdentity
-from uncap.models.vision.registry import back_end
-from uncap.pipelines.stored.bundles import detector_of, find_bundle, read_bundle
+from uncap.models.vision.base import Role, VisionIdentity
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.registry import identify, kind_of
+from uncap.pipelines.stored.bundles import find_bundle, read_bundle, vision_of
 from uncap.serve.config import Arguments
-from uncap.serve.deployments import Captioner, Detector, Ingress
+from uncap.serve.deployments import Captioner, Ingress, Vision
 from uncap.serve.guards import Gate
+from uncap.serve.schemas import Wanted
 
 
 @dataclass(frozen=True)
 class Plan:
-    """An application's checked arguments."""
+    """An application's checked arguments. vision: the models that its bundles share. wanted: each bundle's."""
 
     arguments: Arguments
     bundles: dict[str, Location]
-    detector: VisionIdentity
+    vision: list[VisionIdentity]
+    wanted: dict[str, Wanted]
     gate: Gate
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Plan":
         arguments = Arguments.of(given)
         check_precision(arguments.precision)
-        gate = Gate.of(arguments.keys_file, arguments.allow_anyone)
+        gate, settings = Gate.of(arguments.keys_file, arguments.allow_anyone), arguments.settings
         bundles = {name: find_bundle(Location.of(place)) for name, place in arguments.models.items()}
-        detectors = {at: detector_of(read_bundle(at), arguments.settings.detector.weights) for at in bundles.values()}
-        (first, detector), *others = detectors.items()
-        for other, its in others:
-            if not its.same_as(detector):
-                raise InputError(f"{first} needs {detector}, and {other} needs {its}. Serve them apart.")
-        back_end(detector.name).locate(detector)
-        return cls(arguments, bundles, detector, gate)
+        copies: dict[Role, str | None] = {"detector": settings.detector.weights, "encoder": settings.encoder.weights}
+        vision: list[VisionIdentity] = []
+
+        def number_of(model: VisionIdentity) -> int:
+            if not any(map(model.same_as, vision)):
+                kind_of(model).locate(model)
+                vision.append(model)
+            return next(number for number, other in enumerate(vision) if model.same_as(other))
+
+        wanted = {}
+        for name, place in bundles.items():
+            needed = vision_of(read_bundle(place), copies)
+            models = tuple(map(number_of, needed.values()))
+            names = settings.serve.regions and "detector" not in needed
+            namer = number_of(identify(DetectorConfig(weights=settings.detector.weights))) if names else None
+            wanted[name] = Wanted(models, namer)
+        return cls(arguments, bundles, vision, wanted, gate)
+
+    def vision_for(self, name: str) -> list[VisionIdentity]:
+        return [self.vision[number] for number in self.wanted[name].models]
 
     def bind(self, nodes: list[Node]) -> Any:
-        settings, identity = self.arguments.settings, self.detector.model_dump()
+        settings = self.arguments.settings
         config, gpus = settings.serve, sum(node.gpus for node in nodes)
         threads = config.detector_threads or min(4, *(node.cpus for node in nodes))
         share = (0.5 if gpus else 0) if config.detector_gpus is None else config.detector_gpus
@@ -66,11 +81,16 @@ class Plan:
 
         # A detector reserves under half of the cores that it uses, so that on a laptop its successor can start
         # beside it during an update. The most replicas are counted by the cores used.
-        detector = deployment(Detector, "detector", 0.4 * threads, share, config.batch)
+        detector = deployment(Vision, "detector", 0.4 * threads, share, config.batch)
         captioners = {
             name: deployment(
                 Captioner, "captioner-" + re.sub(r"[^\w.-]", "-", name), 0, config.captioner_gpus, 4 * config.batch
-            ).bind(place.address, identity, 4 * config.batch, config.reload_seconds)
+            ).bind(
+                place.address,
+                [model.model_dump() for model in self.vision_for(name)],
+                4 * config.batch,
+                config.reload_seconds,
+            )
             for name, place in self.bundles.items()
         }
         ingress = serve.deployment(
@@ -81,8 +101,9 @@ class Plan:
             max_surge_percent=100,
             graceful_shutdown_timeout_s=config.timeout_seconds,
         )
-        detecting = detector.bind(identity, self.arguments.precision, settings.limits.megapixels, threads, config.batch)
-        return ingress.bind(detecting, captioners, self.arguments, self.gate)
+        models = [model.model_dump() for model in self.vision]
+        extracting = detector.bind(models, list(self.wanted.values()), self.arguments, threads)
+        return ingress.bind(extracting, captioners, self.wanted, self.arguments, self.gate)
 
 
 def build(arguments: Mapping[str, Any]) -> Any:

@@ -95,7 +95,7 @@ def caption_routes(service: Service) -> APIRouter:
         """Hugging Face's image-to-text task. Generation parameters are ignored."""
         with service.admission.request():
             uploads, _ = await read_uploads(request, config, service.admission)
-            results = await service.caption(uploads, Options(model=name))
+            results = await service.caption(uploads, Options(model=name, regions=False))
             return [GeneratedText(generated_text=text) for text in _texts(results)]
 
     @router.post("/v1/chat/completions", openapi_extra=_takes(chat), responses=_refusals(Error))
@@ -103,7 +103,7 @@ def caption_routes(service: Service) -> APIRouter:
         """OpenAI's chat completions: a line for each data-URL image of the last message. The prompt is ignored."""
         with service.admission.request():
             document = parse_object(await read_body(request, config, service.admission))
-            options = service.options({"model": document.get("model")})
+            options = service.options({"model": document.get("model"), "regions": False})
             results = await service.caption(chat_images(document, config), options)
             return _completion(service.model_called(options.model), "\n".join(_texts(results)), document)
 

@@ -42,13 +42,14 @@ def _stop_signal() -> Iterator[threading.Event]:
 
 def _verdict(plan: "Plan", name: str) -> str | None:
     """Why a captioner refuses the bundle that is now in its place, by the checks that it passed at the start."""
-    place = plan.bundles[name]
+    from uncap.pipelines.stored.bundles import read_bundle
+    from uncap.serve.stages import require_vision
+
     try:
-        given = {"model": place.address, "settings": plan.arguments.settings.model_dump()}
-        needed = type(plan).of(given).detector
+        require_vision(read_bundle(plan.bundles[name]), plan.bundles[name], plan.vision_for(name))
     except (ValueError, OSError) as error:
         return str(error)
-    return None if needed.same_as(plan.detector) else f"{place} needs {needed}, and the service runs {plan.detector}."
+    return None
 
 
 def _watch_bundles(plan: "Plan", stop: threading.Event) -> None:

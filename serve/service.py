@@ -55,7 +55,7 @@ class Service:
         for name, most in (("beams", self.config.max_beams), ("max_words", self.config.max_words)):
             if (getattr(options, name) or 0) > most:
                 raise Refusal(400, f"{name} may be {most} at most.")
-        return options
+        return options if self.config.regions else options.model_copy(update={"regions": False})
 
     def model_called(self, name: str | None) -> str:
         """A service with one model answers to any name, so that a client needs only its address changed."""

@@ -1,26 +1,33 @@
-"""The work of a detector replica and of a captioner replica, on one batch. It needs no Ray.
+"""The work of a vision replica and of a captioner replica, on one batch. It needs no Ray.
 
 Each image has an outcome of its own, because an exception would fail all of its batch.
 """
 
+import io
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from typing import cast
 
 import torch
 from PIL import Image
 from safetensors.torch import load, save
 
 from uncap.cluster.storage import Location
-from uncap.models.bundle import MANIFEST, Bundle, Caption
+from uncap.models.bundle import Bundle, Caption
 from uncap.models.core.errors import InputError
+from uncap.models.matching.naming import in_generic_terms
 from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.images import UnreadableImage
 from uncap.models.vision.regions import Regions
-from uncap.models.vision.registry import load_detector
+from uncap.models.vision.registry import load_vision
+from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.stored.bundles import read_bundle
-from uncap.serve.schemas import Alternative, Detected, Options, Region, Result
+from uncap.pipelines.stored.runs import MANIFEST
+from uncap.serve.schemas import Alternative, Extracted, Options, Region, Result, Wanted
 
 log = logging.getLogger("ray.serve")
 
@@ -30,71 +37,94 @@ def _use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-class DetectorStage:
+class VisionStage:
     """On a CPU, a lone image gets all the threads, for latency; several get a thread each, which is more efficient."""
 
     def __init__(
-        self, identity: VisionIdentity, precision: str, megapixels: float, device: torch.device, threads: int = 1
+        self,
+        identities: Sequence[VisionIdentity],
+        usual: Iterable[Wanted],
+        precision: str,
+        limits: Limits,
+        device: torch.device,
+        threads: int = 1,
     ) -> None:
-        self._detector, self._megapixels = load_detector(identity, precision, device), megapixels
+        """It warms up on the `usual` requests."""
+        self._models, self._limits = [load_vision(model, precision, device) for model in identities], limits
         self._wide = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
         self._narrow = ThreadPoolExecutor(threads, initializer=_use_threads, initargs=(1,))
-        self._threads = threads
-        warm = self._detector.prepare(Image.radial_gradient("L").convert("RGB"))
-        self._wide.submit(self._detector.extract, [warm]).result()
+        self._threads, self._on_cpu, picture = threads, device.type == "cpu", io.BytesIO()
+        Image.radial_gradient("L").save(picture, "PNG")
+        for wanted in set(usual):
+            self._wide.submit(self._extract, [(picture.getvalue(), wanted)]).result()
 
-    def __call__(self, images: Sequence[bytes]) -> list[Detected | Result]:
-        rounds = len(images) // self._threads * self._threads if self._detector.device.type == "cpu" else 0
-        apart = [outcome for [outcome] in self._narrow.map(self._detect, ([image] for image in images[:rounds]))]
-        return apart + self._wide.submit(self._detect, images[rounds:]).result()
+    def __call__(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
+        rounds = len(images) // self._threads * self._threads if self._on_cpu else 0
+        apart = [outcome for [outcome] in self._narrow.map(self._extract, ([image] for image in images[:rounds]))]
+        return apart + self._wide.submit(self._extract, images[rounds:]).result()
 
-    def _detect(self, images: Sequence[bytes]) -> list[Detected | Result]:
-        outcomes: dict[int, Detected | Result] = {}
-        sizes, prepared = {}, []
-        for number, data in enumerate(images):
-            try:
-                pixels, sizes[number] = self._detector.read(data, self._megapixels)
-            except UnreadableImage as error:
-                outcomes[number] = Result(status="unreadable", reason=str(error))
-                continue
-            prepared.append(pixels)
-        for (number, size), regions in zip(sizes.items(), self._detector.extract(prepared), strict=True):
-            outcomes[number] = Detected(save(regions.tensors()), *size)
-        return [outcomes[number] for number in range(len(images))]
+    def _extract(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
+        outcomes: list[Extracted | Result] = [Extracted({}, 0, 0) for _ in images]
+        for which, model in enumerate(self._models):
+            sizes, prepared = {}, []
+            for number, (data, wanted) in enumerate(images):
+                if which in (*wanted.models, wanted.namer) and isinstance(outcomes[number], Extracted):
+                    try:
+                        pixels, sizes[number] = model.read(data, self._limits.megapixels, self._limits.bands)
+                    except UnreadableImage as error:
+                        outcomes[number] = Result(status="unreadable", reason=str(error))
+                        continue
+                    prepared.append(pixels)
+            for (number, (width, height)), regions in zip(sizes.items(), model.extract(prepared), strict=True):
+                features, _, _, objects = cast(Extracted, outcomes[number])
+                if which == images[number][1].namer and isinstance(model, Detector):
+                    objects = [astuple(found) for found in in_generic_terms(model, regions.to(torch.float32))]
+                else:
+                    features = features | {model.role: save({k: v.contiguous() for k, v in regions.tensors().items()})}
+                outcomes[number] = Extracted(features, width, height, objects)
+        return outcomes
 
 
-def _result(caption: Caption, image: Detected, alternatives: int) -> Result:
+def _result(caption: Caption, image: Extracted, options: Options) -> Result:
     def pixels(box: tuple[float, ...]) -> tuple[float, float, float, float]:
         x1, y1, x2, y2 = (
             round(share * side, 1) for share, side in zip(box, (image.width, image.height) * 2, strict=True)
         )
         return x1, y1, x2, y2
 
+    regions = list(map(astuple, caption.regions)) or image.objects
     return Result(
         status=caption.status,
         caption=caption.text,
         score=caption.score,
-        alternatives=[Alternative(caption=text, score=score) for text, score in caption.alternatives[:alternatives]],
-        regions=[Region(term=found.term, score=found.score, box=pixels(found.box)) for found in caption.regions],
+        confidence=caption.confidence,
+        alternatives=[
+            Alternative(caption=text, score=score) for text, score in caption.alternatives[: options.alternatives]
+        ],
+        regions=[Region(term=term, score=score, box=pixels(box)) for term, score, box in regions if options.regions],
         width=image.width,
         height=image.height,
         reason=caption.reason,
     )
 
 
+def require_vision(bundle: Bundle, location: Location, running: Sequence[VisionIdentity]) -> None:
+    needed = list(bundle.vision.values())
+    if len(needed) != len(running) or not all(any(map(model.same_as, running)) for model in needed):
+        needs, runs = (" and ".join(map(str, models)) for models in (needed, running))
+        raise InputError(f"{location} needs {needs}, and the service runs {runs}. Start the service again.")
+
+
 class CaptionerStage:
-    def __init__(self, location: Location, detector: VisionIdentity, device: torch.device) -> None:
-        self._location, self._detector, self._device = location, detector, device
+    def __init__(self, location: Location, vision: Sequence[VisionIdentity], device: torch.device) -> None:
+        self._location, self._vision, self._device = location, vision, device
         self._manifest = (location / MANIFEST).read()
         self._bundle = self._load()
 
     def _load(self) -> Bundle:
         bundle = read_bundle(self._location)
-        if not bundle.detector.same_as(self._detector):
-            raise InputError(f"{self._location} needs {bundle.detector}, and the service runs {self._detector}.")
-        bundle.captioner.to(self._device)
-        bundle.warm_up()
-        return bundle
+        require_vision(bundle, self._location, self._vision)
+        return bundle.to(self._device).warmed()
 
     def reload(self) -> None:
         """Takes up a bundle that has replaced ours. Until it is whole, loaded and warm, the old one answers."""
@@ -106,15 +136,13 @@ class CaptionerStage:
         except (ValueError, OSError) as error:
             log.warning(f"Still serving the old bundle: {error}")
 
-    def __call__(self, requests: Sequence[tuple[Detected, Options]]) -> list[Result]:
-        bundle, alike = self._bundle, defaultdict(list)
+    def __call__(self, requests: Sequence[tuple[Extracted, Options]]) -> list[Result]:
+        bundle, alike, results = self._bundle, defaultdict(list), {}
         for number, (_, options) in enumerate(requests):
-            alike[options.beams, options.max_words].append(number)
-        results, usual = {}, bundle.recipe.decoding
-        for (beams, words), numbers in alike.items():
-            words = words or usual.max_words
-            changes = {"beams": beams or usual.beams, "max_words": words, "min_words": min(words, usual.min_words)}
-            images = [Regions(**load(requests[number][0].regions)) for number in numbers]
-            for number, caption in zip(numbers, bundle.caption(images, usual.model_copy(update=changes)), strict=True):
-                results[number] = _result(caption, requests[number][0], requests[number][1].alternatives)
+            alike[bundle.recipe.decoding.asked(options.asked)].append(number)
+        for decoding, numbers in alike.items():
+            packed = (requests[number][0].features for number in numbers)
+            images = [{role: Regions(**load(features[role])) for role in bundle.vision} for features in packed]
+            for number, caption in zip(numbers, bundle.caption(images, decoding), strict=True):
+                results[number] = _result(caption, *requests[number])
         return [results[number] for number in range(len(requests))]

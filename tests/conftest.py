@@ -8,22 +8,25 @@ import pytest
 import torch
 from hypothesis import settings
 
+from planted import Planted
 from uncap.cli import run
 from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
-from uncap.models.vision.registry import identify
-from uncap.pipelines.extract import open_or_create
+from uncap.models.vision.encoders.base import EncoderConfig
+from uncap.models.vision.registry import VISION_MODELS, identify, identify_encoder
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.settings import gather
 from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.parts import open_or_create
 from world import World, make_detector, make_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
 # The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
 torch.set_num_threads(1)
+VISION_MODELS["planted"] = Planted
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,18 +58,36 @@ def trained(world):
     return functools.cache(world.train)
 
 
+def extracted(images, identity, place):
+    store = open_or_create(Location.of(place), identity)
+    listed = list_images(Location.of(images), Limits()).images
+    store.add(ShardExtractor(store.location, identity, "fp32", Limits())(listed).shard)
+    store.save()
+    return store
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, world):
     """Pictures, a tiny detector, their store, and a model that reads images."""
     folder = tmp_path_factory.mktemp("tiny")
     chosen, images = make_detector(folder / "detector"), make_pictures(folder / "images", 40)
     identity = identify(gather("extract", ("detector",), None, chosen, {}).detector)
-    store = open_or_create(Location.of(folder / "store"), identity)
-    listed = list_images(Location.of(images), Limits()).images
-    store.add(ShardExtractor(store.location, identity, "fp32", Limits())(listed).shard)
-    store.save()
+    store = extracted(images, identity, folder / "store")
     write_bundle(world.train("matched", store=store), Location.of(folder / "model"))
     return SimpleNamespace(settings=chosen, images=images, store=store, model=folder / "model", identity=identity)
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory, world, tiny):
+    """The same with a tiny SigLIP, and a model that matches by its embeddings."""
+    from seeded import write_tiny_encoder
+
+    folder = tmp_path_factory.mktemp("tiny-encoder")
+    weights = write_tiny_encoder(folder / "encoder", "siglip")
+    identity = identify_encoder(EncoderConfig(weights=str(weights)))
+    store = extracted(tiny.images, identity, folder / "store")
+    write_bundle(world.train("matched/embeddings", store=store), Location.of(folder / "model"))
+    return SimpleNamespace(weights=weights, store=store, model=folder / "model", identity=identity)
 
 
 @pytest.fixture(scope="module")

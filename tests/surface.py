@@ -78,7 +78,9 @@ def surface():
 def demands():
     """What a caller cannot leave out."""
     for name, command in get_command(app).commands.items():
-        yield from (f"command {name} {'/'.join(one.opts)} value" for one in command.params if one.required)
+        for one in (one for one in command.params if one.required):
+            flag = "ARGUMENT" if one.param_type_name == "argument" else one.opts[0]
+            yield f"command {name} {flag} value{' repeated' * one.multiple}"
     for name in set(uncap.__all__) - {"__version__"}:
         parameters = inspect.signature(getattr(uncap, name)).parameters.values()
         yield from (f"function {name} takes {one.name}" for one in parameters if one.default is one.empty)

@@ -4,22 +4,30 @@ import io
 import itertools
 import json
 import random
-from dataclasses import replace
+import string
 
 import torch
 from PIL import Image, ImageDraw
 
+from planted import Planted, picture_of
 from uncap.cluster.storage import Location
+from uncap.models.matching.base import Seen
 from uncap.models.methods import make_recipe
+from uncap.models.text.spelling import Spelling
+from uncap.models.text.tokenizers import Words
+from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.vision.detectors.imported import label_cues
 from uncap.models.vision.regions import Regions
+from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.importing import imported_identity
+from uncap.pipelines.steps.choice import roles_of
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
-from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.steps.prepare import TrainingImages
 from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.parts import Parts
 from uncap.pipelines.stored.store import Row, Store, write_shard
-from uncap.pipelines.train import assemble, spec_of
+from uncap.pipelines.train import prepare
 
 ANIMALS = ("dog", "cat", "horse", "bird")
 THINGS = ("ball", "hat", "stick", "bottle")
@@ -61,15 +69,26 @@ def regions_of(scene, seed):
     return Regions.of(features, boxes, sure, cues).to(torch.float16)
 
 
-def make_store(folder, scenes, first=0):
-    rows = [
-        Row(f"{first + n:04}.jpg", "", f"{s}{n}", "", 100, 80, regions_of(s, first + n)) for n, s in enumerate(scenes)
-    ]
-    store = Store(Location.of(folder), imported_identity(WIDTH, CLASSES, COLOURS), [], [])
+def embedding_of(scene, seed):
+    return Regions.whole(picture_of(scene, seed)).to(torch.float16)
+
+
+def make_store(folder, scenes, first=0, embedded=False):
+    identity = Planted.identify() if embedded else imported_identity(WIDTH, CLASSES, COLOURS)
+    seen = embedding_of if embedded else regions_of
+    rows = [Row(f"{first + n:04}.jpg", "", f"{s}{n}", "", 100, 80, seen(s, first + n)) for n, s in enumerate(scenes)]
+    store = Store(Location.of(folder), identity, [], [])
     for start in range(0, len(rows), 50):
         store.add(write_shard(store.location, rows[start : start + 50]))
     store.save()
     return store
+
+
+def recipe_of(kind, settings=None):
+    """A kind is a method, and after a slash what it matches by: for `matched`, terms unless it says otherwise."""
+    method, _, by = kind.partition("/")
+    chosen = {"matching.by": by or "terms"} if by or method == "matched" else {}
+    return make_recipe(SMALL | {"method": method} | chosen | (settings or {}))
 
 
 class World:
@@ -77,7 +96,12 @@ class World:
         self.folder, self.unseen = folder, random.Random(0).sample(SCENES, 24)
         self.store = make_store(folder / "store", SCENES)
         self.dev = make_store(folder / "dev", self.unseen, first=1000)
-        self.images = [row.regions for row in self.dev.rows()]
+        self.embedded = make_store(folder / "embedded", SCENES, embedded=True)
+        self.regions = [row.regions for row in self.dev.rows()]
+        self.images = [
+            {"detector": regions, "encoder": embedding_of(scene, 1000 + number)}
+            for number, (scene, regions) in enumerate(zip(self.unseen, self.regions, strict=True))
+        ]
         self.sentences, self.pairs, self.references = (folder / n for n in ("s.txt", "pairs.txt", "references.json"))
         self.sentences.write_text("".join(form.format(*scene) + "\n" for scene in SCENES for form in FORMS))
         self.pairs.write_text(
@@ -86,8 +110,8 @@ class World:
         described = zip(self.dev.ids, self.unseen, strict=True)
         self.references.write_text(json.dumps({name: [f.format(*scene) for f in FORMS] for name, scene in described}))
 
-    def prepare(self, method, settings=None, store=None, **files):
-        recipe = make_recipe(SMALL | {"method": method} | (settings or {}))
+    def prepare(self, kind, settings=None, store=None, **files):
+        recipe = recipe_of(kind, settings)
         if not files:
             files = (
                 {"pairs": self.pairs}
@@ -95,26 +119,39 @@ class World:
                 else {"sentences": self.sentences}
             )
         text = read_corpus(TextFiles(**{k: Location.of(v) for k, v in files.items()}), recipe, Limits())
-        store = store or self.store
-        return recipe, ground(store, store.ids, text, recipe.build_pairing().term_kinds)
+        stores = {"detector": self.store, "encoder": self.embedded}
+        stores |= {kind_of(store.model).role: store} if store else {}
+        parts = [stores[role] for role in roles_of(recipe)]
+        return recipe, prepare(TrainingImages.of(Parts.of(parts[0].location, *parts)), text, recipe)
 
-    def training(self, method, settings=None, **files):
-        recipe, grounded = self.prepare(method, settings, **files)
-        return recipe.begin_training(spec_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+    def training(self, kind, settings=None, **files):
+        recipe, prepared = self.prepare(kind, settings, **files)
+        return recipe.begin_training(prepared.spec(recipe), prepared.examples(recipe), torch.device("cpu"))
 
-    def train(self, method, settings=None, **files):
+    def train(self, kind, settings=None, **files):
         """A bundle, trained in this process."""
-        recipe, grounded = self.prepare(method, settings, **files)
-        training = recipe.begin_training(spec_of(grounded), grounded.examples(recipe), torch.device("cpu"))
+        recipe, prepared = self.prepare(kind, settings, **files)
+        if not recipe.trains:
+            return prepared.calibrated(prepared.assemble(recipe, None, {"run": "test"} | prepared.facts(None)))
+        training = recipe.begin_training(prepared.spec(recipe), prepared.examples(recipe), torch.device("cpu"))
         for _ in training.steps():
             pass
-        facts = {"run": "test", "last_epoch": training.history[-1]}
-        return assemble(recipe, grounded, training.examples, training.learner.state_dict(), facts)
+        facts = {"run": "test", "last_epoch": training.history[-1]} | prepared.facts(training.examples)
+        return prepared.calibrated(prepared.assemble(recipe, training.learner.learned(), facts))
 
     def named(self, bundle, part):
         """The share of the unseen images whose caption has the right colour (0), animal, thing or place (3)."""
         captions = bundle.caption(self.images)
         return sum(scene[part] in c.text for scene, c in zip(self.unseen, captions, strict=True)) / len(captions)
+
+
+def seen_by(bundle, images):
+    return Seen({role: Regions.stack([image[role] for image in images]) for role in bundle.vision}, bundle.grounding)
+
+
+def letters(count, unfinished=()):
+    """A tokenizer whose words are the first letters of the alphabet."""
+    return Words(Vocabulary(list(string.ascii_lowercase[:count])), Spelling.learn(["a b"], set()), unfinished)
 
 
 def make_detector(folder):
@@ -152,5 +189,7 @@ def encoded(image, kind="PNG", **options):
 def ending_in(stop, model, place):
     """A copy of a bundle whose captions can be told from the original's."""
     bundle = read_bundle(Location.of(model))
-    write_bundle(replace(bundle, spelling=bundle.spelling.model_copy(update={"stop": stop})), Location.of(place))
+    tokenizer = bundle.captioner.tokenizer
+    tokenizer.spelling = tokenizer.spelling.model_copy(update={"stop": stop})
+    write_bundle(bundle, Location.of(place))
     return place

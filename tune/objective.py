@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -11,50 +10,42 @@ import torch
 from torch import Tensor
 
 from uncap.models.core.ragged import Ragged
-from uncap.models.matching.datastore import RerankingConfig
+from uncap.models.matching.base import MatchingInputs, Seen
+from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
 from uncap.models.metrics.cider import Cider
-from uncap.models.text.corpus import Corpus
-from uncap.models.text.terms import find_mentions
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
+from uncap.models.vision.base import Features
 from uncap.models.vision.regions import Regions
-from uncap.pipelines.steps.ground import Grounded
 
 _RETRIEVAL = RerankingConfig(neighbours=10)
-
-
-def _vocabulary(sentences: Sequence[Sequence[str]]) -> Vocabulary:
-    """Every word, so that a caption's unknown words match nothing."""
-    counts = Counter(chain.from_iterable(sentences))
-    return Vocabulary.most_frequent(counts, 1, len(counts))
 
 
 @dataclass(frozen=True)
 class Judge:
     """The mean CIDEr of captions of held-out images. references: for each image, (sentences, length) tokens."""
 
-    images: Sequence[Regions]
+    images: Sequence[Features]
     references: Sequence[Tensor]
     vocabulary: Vocabulary
 
     @classmethod
-    def pair_free(cls, images: Sequence[Regions], held_out: Corpus, grounded: Grounded, nested: bool) -> Judge:
+    def pair_free(cls, images: Sequence[Features], held_out: MatchingInputs) -> Judge:
         """An image's references are the held-out sentences that fit it best.
 
         A caption can only score by naming what the image shows, since that chose the sentences, and by putting
-        it as the corpus does, since CIDEr counts runs of up to four words.
+        it as the corpus does, since CIDEr counts runs of up to four words. No trial has seen them, so none can copy.
         """
-        vocabulary, grounding = _vocabulary(held_out.words), grounded.grounding
-        tokens = Ragged.of(map(vocabulary.encode, held_out.words))
-        datastore = grounded.datastore(tokens, find_mentions(held_out, grounding.terms, nested), len(held_out))
-        term_scores = [grounding.term_scores(grounding.sight(Regions.stack([image])).logits) for image in images]
-        nearest = datastore.neighbours(torch.cat(term_scores), _RETRIEVAL)
-        return cls(images, [datastore.tokens.take(row).padded(PAD)[0] for row in nearest], vocabulary)
+        datastore = SentenceDatastore.of(held_out, len(held_out.corpus))
+        grounding = held_out.terms.grounding if held_out.terms else None
+        batches = ({role: Regions.stack([regions]) for role, regions in image.items()} for image in images)
+        nearest = (datastore.neighbours(Seen(batch, grounding), _RETRIEVAL).sentences[0] for batch in batches)
+        return cls.with_references(images, [[datastore.sentences[n] for n in row.tolist()] for row in nearest])
 
     @classmethod
-    def with_references(cls, images: Sequence[Regions], references: Sequence[Sequence[str]]) -> Judge:
+    def with_references(cls, images: Sequence[Features], references: Sequence[Sequence[str]]) -> Judge:
         words = [[split(text) for text in texts] for texts in references]
-        vocabulary = _vocabulary(list(chain.from_iterable(words)))
+        vocabulary = Vocabulary.whole(list(chain.from_iterable(words)))
         return cls(images, [Ragged.of(map(vocabulary.encode, row)).padded(PAD)[0] for row in words], vocabulary)
 
     def __call__(self, captions: Sequence[str]) -> float:

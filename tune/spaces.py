@@ -13,7 +13,7 @@ from uncap.pipelines.steps.settings import parse_yaml
 
 Space = dict[str, BaseDistribution]
 
-DEFAULT_SPACE: dict[str, Any] = {
+BY_TERMS: dict[str, Any] = {
     "training.learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
     "training.label_smoothing": {"low": 0.0, "high": 0.2},
     "captioner.dropout": {"low": 0.0, "high": 0.3},
@@ -26,8 +26,30 @@ DEFAULT_SPACE: dict[str, Any] = {
     "pairing.frequency_weight": {"low": 0.0, "high": 1.0},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
 }
-# Trials share one corpus and one grounding.
-_SHARED = ("method", "corpus.", "extractor.", "pairing.max_terms", "decoding.blocked")
+UNTRAINED: dict[str, Any] = {
+    "reranking.temperature": {"low": 0.5, "high": 6.0, "log": True},
+    "reranking.hub_weight": {"low": 0.2, "high": 1.0},
+    "decoding.beams": {"low": 8, "high": 64, "log": True},
+}
+BY_EMBEDDINGS: dict[str, Any] = {
+    "training.learning_rate": {"low": 2e-3, "high": 1e-2, "log": True},
+    "captioner.feature_noise": {"low": 0.0, "high": 1.5},
+    "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
+    "decoding.length_penalty": {"low": 0.5, "high": 1.5},
+    "reranking.temperature": UNTRAINED["reranking.temperature"],
+    "reranking.weight": {"low": 1.0, "high": 10.0, "log": True},
+}
+# Trials share one corpus, one list of terms and one set of embeddings.
+_SHARED = (
+    "method",
+    "corpus.",
+    "extractor.",
+    "pairing.max_terms",
+    "decoding.blocked",
+    "matching.by",
+    "matching.images",
+    "matching.embedded",
+)
 _FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
 
 
@@ -35,7 +57,10 @@ def _distribution(key: str, given: Any, recipe: Recipe) -> BaseDistribution:
     """Every choice, and both ends of a range, must be valid, so that no trial fails for a slip of the pen."""
 
     def valid(value: Any) -> Any:
-        return flatten(recipe.with_settings({key: value}).model_dump())[key]
+        changed = recipe.with_settings({key: value})
+        if "terms" in recipe.needs and changed.build_pairing().term_kinds != recipe.build_pairing().term_kinds:
+            raise InputError(f"{key}={value} needs other terms, and trials share one list. Run a sweep for each value.")
+        return flatten(changed.model_dump())[key]
 
     if isinstance(given, list) and given:
         return CategoricalDistribution(list(dict.fromkeys(map(valid, given))))
@@ -54,11 +79,16 @@ def _entries(document: Any, prefix: str = "") -> dict[str, Any]:
     return {key: value for name, part in document.items() for key, value in _entries(part, f"{prefix}{name}.").items()}
 
 
+def searched_in(file: Location | None) -> set[str]:
+    return set(_entries(parse_yaml(file))) if file else set()
+
+
 def make_space(file: Location | None, recipe: Recipe, fixed: Collection[str]) -> Space:
     """A setting that the user has fixed is left out of the default space."""
     known = list(keys_of(type(recipe)))
     if file is None:
-        wanted = {key: given for key, given in DEFAULT_SPACE.items() if key in known and key not in fixed}
+        usual = BY_TERMS if "terms" in recipe.build_pairing().needs else BY_EMBEDDINGS if recipe.trains else UNTRAINED
+        wanted = {key: given for key, given in usual.items() if key in known and key not in fixed}
         if not wanted:
             raise InputError("every setting of the default space has been fixed. Give --space, or fix fewer.")
         return {key: _distribution(key, given, recipe) for key, given in wanted.items()}

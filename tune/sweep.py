@@ -6,10 +6,9 @@ import logging
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import yaml
-from optuna.distributions import distribution_to_json
+from optuna.distributions import distribution_to_json, json_to_distribution
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.preflight import check_nodes
@@ -17,28 +16,39 @@ from uncap.cluster.resources import Workers, await_room, nodes_of, training_work
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.core.versions import StoredFormat
+from uncap.models.core.versions import Document
+from uncap.models.text.terms import find_mentions
 from uncap.pipelines.evaluate import read_references
 from uncap.pipelines.formats.ids import match
 from uncap.pipelines.steps.corpora import Text, TextFiles, read_corpus
-from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.steps.held import Plan
+from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count, progress
 from uncap.pipelines.steps.settings import Settings, parse_yaml
 from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.identity import changed_settings
+from uncap.pipelines.stored.migrations import SWEEP
 from uncap.pipelines.stored.runs import Run
-from uncap.pipelines.stored.store import Store
-from uncap.pipelines.train import check_ids, train, train_classifier
+from uncap.pipelines.train import check_ids, forget_prepared, prepare, train, training_images
 from uncap.tune import results
 from uncap.tune.objective import Judge
-from uncap.tune.spaces import Space, default_point, make_space
+from uncap.tune.spaces import Space, default_point, make_space, searched_in
 from uncap.tune.study import Study, outcome
 from uncap.tune.trial import QUARTERS, Trial
 
 log = logging.getLogger(__name__)
 
-FORMAT = StoredFormat("sweep folder", 1)
+_IDENTITY = ("inputs", "held-out share", "space", "objective")
 _MANIFEST = "sweep.yaml"
 _MOST_IMAGES, _MOST_SENTENCES = 500, 20_000
+
+
+def _older(location: Location) -> Document | None:
+    if location.is_folder() and (location / _MANIFEST).exists():
+        return SWEEP.read(parse_yaml(location / _MANIFEST), location)
+    if location.exists() and (not location.is_folder() or location.children()):
+        raise InputError(f"{location} is there already, and is not a sweep. Name a new or empty folder.")
+    return None
 
 
 @dataclass(frozen=True)
@@ -46,104 +56,114 @@ class Sweep:
     """ids: the images that a model may train on. references: those that judge instead of the pair-free objective."""
 
     location: Location
-    store: Store
+    plan: Plan
     ids: Sequence[str]
     text: Text
     settings: Settings
     space: Space
     references: dict[str, list[str]]
+    older: Document | None
 
     @classmethod
-    def plan(
+    def of(
         cls,
         location: Location,
-        store: Store,
+        store: Location,
         files: TextFiles,
         settings: Settings,
         space: Location | None,
         references: Location | None,
     ) -> Sweep:
         """Reads and checks every input."""
-        recipe, judged = settings.recipe, {}
-        searched = make_space(space, recipe, settings.given)
-        text = read_corpus(files, recipe, settings.limits)
+        older, judged = _older(location), {}
+        plan = Plan.of(store, settings, files, older, searched=searched_in(space))
+        if older and space is None:  # The default space may have changed since.
+            searched = {key: json_to_distribution(stored) for key, stored in older["space"].items()}
+        else:
+            searched = make_space(space, plan.recipe, settings.given)
+        text = read_corpus(files, plan.recipe, settings.limits)
         if references:
-            read = read_references(references, settings.limits, None, None, recipe.corpus.language)
+            read = read_references(references, settings.limits, None, None, plan.recipe.corpus.language)
             judged = {
-                ours: read.texts[theirs] for ours, theirs in match({i: (i,) for i in store.ids}, read.names).items()
+                ours: read.texts[theirs] for ours, theirs in match({i: (i,) for i in plan.ids}, read.names).items()
             }
-            if not 2 <= len(judged) < len(store):
+            if not 2 <= len(judged) < len(plan.ids):
                 raise InputError(
-                    f"{references} describes {len(judged):,} of the {count(len(store), 'image')} of {store.location}. "
+                    f"{references} describes {len(judged):,} of the {count(len(plan.ids), 'image')} of {store}. "
                     "The store needs both: a few images with references to judge on, and others to train on."
                 )
             excluded = text.excluded
             text = replace(text, excluded=lambda name: name in judged or excluded(name))
-        ids = [name for name in store.ids if not text.excluded(name)]
+        ids = [name for name in plan.ids if not text.excluded(name)]
         if len(ids) < 20 or len(text.corpus) < 100:
             raise InputError("a sweep needs at least 20 images and 100 sentences, to hold some out. Use uncap train.")
         check_ids(text, ids)
-        sweep = cls(location, store, ids, text, settings, searched, judged)
-        sweep._check_place()
+        sweep = cls(location, plan, ids, text, settings, searched, judged, older)
+        sweep._check(sweep._manifest())
         return sweep
 
-    def _manifest(self) -> dict[str, Any]:
-        hashes = [facts["hash"] for facts in self.text.inputs().values()]
-        return FORMAT.header | {
-            "inputs": digest(hashes, self.store.digest(self.ids), self.references),
-            "settings": self.settings.recipe.model_dump(mode="json"),
+    def _manifest(self) -> Document:
+        return SWEEP.header | {
+            "settings": self.plan.recipe.model_dump(mode="json"),
+            "named": sorted(self.settings.chosen),
             "held-out share": self.settings.sweep.held_out,
             "space": {key: distribution_to_json(distribution) for key, distribution in self.space.items()},
             "objective": "references (pairs were used)" if self.references else "pair-free",
         }
 
-    def _check_place(self) -> None:
-        file = self.location / _MANIFEST
-        if self.location.is_folder() and file.exists():
-            FORMAT.check(older := parse_yaml(file), self.location)
-            if changed := [key for key, value in self._manifest().items() if older.get(key) != value]:
-                raise InputError(
-                    f"{self.location} holds a sweep that differs in its {changed[0]}. Choose another --out."
-                )
-        elif self.location.exists() and (not self.location.is_folder() or self.location.children()):
-            raise InputError(f"{self.location} is there already, and is not a sweep. Name a new or empty folder.")
+    def _check(self, manifest: Document) -> None:
+        if self.older is None:
+            return
+        changed = ["settings"] if changed_settings(self.older, self.plan.recipe, free=()) else []
+        changed += [key for key in _IDENTITY if key in manifest and self.older[key] != manifest[key]]
+        if changed:
+            raise InputError(f"{self.location} holds a sweep that differs in its {changed[0]}. Choose another --out.")
 
-    def _ground(self, ids: Sequence[str], text: Text, cluster: Cluster, workers: int | None) -> Grounded:
-        recipe, folder = self.settings.recipe, self.location / "trials" / "extractor"
-        extractor = train_classifier(self.store, ids, text, recipe, folder, cluster, workers)
-        return ground(self.store, ids, text, recipe.build_pairing().term_kinds, cluster, extractor)
-
-    def _hold_out(self, cluster: Cluster, workers: int | None) -> tuple[Grounded, Judge]:
+    def _hold_out(self, images: TrainingImages, cluster: Cluster, workers: int | None) -> tuple[Prepared, Judge]:
         """What the trials train on, and their judge. It depends on no seed, so all sweeps on these inputs compare."""
-        store, corpus, kinds = self.store, self.text.corpus, self.settings.recipe.build_pairing().term_kinds
+        recipe, corpus, folder = self.plan.recipe, self.text.corpus, self.location / "trials"
+        assert images.parts
         if self.references:
-            images = [row.regions for row in store.rows(list(self.references))]
-            judge = Judge.with_references(images, [*self.references.values()])
-            return self._ground(self.ids, self.text, cluster, workers), judge
+            judge = Judge.with_references(list(images.parts.features([*self.references])), [*self.references.values()])
+            return prepare(images, self.text, recipe, folder, cluster, workers), judge
         share = self.settings.sweep.held_out
-        judged = sorted(sorted(self.ids, key=digest)[: max(2, min(_MOST_IMAGES, round(share * len(self.ids))))])
+        judged = sorted(sorted(images.ids, key=digest)[: max(2, min(_MOST_IMAGES, round(share * len(images.ids))))])
+        rest = replace(images, ids=sorted(set(images.ids) - set(judged)))
         # By the words, so that all copies of a sentence fall on one side.
         limit = min(share, _MOST_SENTENCES / len(corpus)) * 2**32
         held = [zlib.crc32(" ".join(words).encode(), 1) < limit for words in corpus.words]
-        kept, unseen = (corpus.take([n for n, side in enumerate(held) if side == out]) for out in (False, True))
-        grounded = self._ground(sorted(set(self.ids) - set(judged)), replace(self.text, corpus=kept), cluster, workers)
-        images = [row.regions for row in store.rows(judged)]
-        return grounded, Judge.pair_free(images, unseen, grounded, kinds == "phrases")
+        kept, unseen = ([n for n, side in enumerate(held) if side == out] for out in (False, True))
+        whole = embed(rest, self.text, recipe.matching, cluster) if "embeddings" in recipe.needs else None
+        text = replace(self.text, corpus=corpus.take(kept))
+        prepared = prepare(rest, text, recipe, folder, cluster, workers, embeddings=whole and whole.take(kept))
+        inputs = replace(
+            prepared.matching_inputs(recipe), corpus=corpus.take(unseen), embeddings=whole and whole.take(unseen)
+        )
+        if inputs.terms:
+            mentions = find_mentions(inputs.corpus, text.terms, recipe.build_pairing().term_kinds == "phrases")
+            inputs = replace(inputs, terms=replace(inputs.terms, mentions=mentions))
+        return prepared, Judge.pair_free(list(images.parts.features(judged)), inputs)
 
     def run(self, cluster: Cluster, trials: int, workers: int | None) -> Location:
         """Brings the study up to `trials` trials, and returns the best model. The caller has claimed the folder."""
-        (self.location / _MANIFEST).write(yaml.safe_dump(self._manifest(), sort_keys=False).encode())
+        images = training_images(self.plan, cluster, self.settings.limits)
+        images = replace(images, ids=[name for name in images.ids if not self.text.excluded(name)])
+        hashes = [facts["hash"] for facts in self.text.inputs().values()]
+        manifest = self._manifest() | {"inputs": digest(hashes, images.inputs()["images"]["hash"], self.references)}
+        self._check(manifest)
+        if self.older is None:
+            (self.location / _MANIFEST).write(yaml.safe_dump(manifest, sort_keys=False).encode())
         with Study.open(self.location / "study.db") as study:
             study.retry_interrupted()
             if len(study.ended()) < trials:
-                self._search(study, cluster, trials, workers)
+                self._search(study, images, cluster, trials, workers)
             if (best := study.best()) is None:
                 raise RuntimeError(f"no trial got to its end. Trial 0 {outcome(study.ended()[0])}.")
             objective = "CIDEr against the references" if self.references else "pair-free CIDEr"
             page = results.page(self.location.name, study, self.space, objective, bool(self.references))
             (self.location / "report.html").write(page)
             (self.location / "trials.csv").write(results.table(study, self.space))
-        recipe = self.settings.recipe.with_settings(best.params)
+        recipe = self.plan.recipe.with_settings(best.params)
         config = yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         (self.location / "best.yaml").write(config.encode())
         used = "Pairs were used to choose it." if self.references else "No pair was used to choose it."
@@ -151,14 +171,14 @@ class Sweep:
 
         log.info("Training its settings once more, on the images and sentences that were held out too.")
         final = Run(self.location / "best")
-        train(self.store, self.text, recipe, final, cluster, workers, overwrite=True)
+        train(images, self.text, recipe, {*self.settings.chosen, *best.params}, final, cluster, workers, overwrite=True)
         bundle = read_bundle(final.model)
         chosen = f"the best of {count(trials, 'trial')} by {objective}"
         write_bundle(replace(bundle, facts=bundle.facts | {"chosen": chosen}), self.location / "model")
         return self.location / "model"
 
-    def _search(self, study: Study, cluster: Cluster, trials: int, workers: int | None) -> None:
-        config, recipe, nodes = self.settings.sweep, self.settings.recipe, nodes_of(cluster)
+    def _search(self, study: Study, images: TrainingImages, cluster: Cluster, trials: int, workers: int | None) -> None:
+        config, recipe, nodes = self.settings.sweep, self.plan.recipe, nodes_of(cluster)
         from uncap.tune.search import search
 
         if workers and workers > 1:
@@ -171,11 +191,11 @@ class Sweep:
             resources = each.resources
         if not (at_once := each.fitting(nodes) // each.count):
             raise InputError(f"no trial fits on the cluster with sweep.cpus={config.cpus}. Ask for fewer.")
-        check_nodes(cluster, [self.store.location], [self.location])
+        check_nodes(cluster, [self.plan.store] if self.plan.store else [], [self.location])
         await_room(each, cluster.wait_seconds)
 
-        grounded, judge = self._hold_out(cluster, workers)
-        grounded.require_overlap()
+        prepared, judge = self._hold_out(images, cluster, workers)
+        forget_prepared(self.location / "trials")
         if config.from_default and not study.optuna.trials:
             study.optuna.enqueue_trial(default_point(self.space, recipe))
         left = trials - len(study.ended())
@@ -183,7 +203,7 @@ class Sweep:
         trial = Trial(
             self.location / "trials",
             recipe,
-            grounded,
+            prepared,
             judge,
             team,
             cluster.on_loopback,

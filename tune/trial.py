@@ -14,17 +14,17 @@ from uncap.models.core.devices import best_device
 from uncap.models.methods import Recipe
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import read_checkpoint
-from uncap.pipelines.steps.ground import Grounded
 from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.prepare import Prepared
 from uncap.pipelines.steps.survey import FEW
 from uncap.pipelines.stored.bundles import write_bundle
 from uncap.pipelines.stored.runs import Run
-from uncap.pipelines.train import assemble, spec_of
 from uncap.tune.objective import Judge
 
 QUARTERS = (1, 2, 4)
 
 _State = tuple[dict[str, Tensor], list[dict[str, float]]]
+_Report = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Trial:
 
     folder: Location
     recipe: Recipe
-    grounded: Grounded
+    prepared: Prepared
     judge: Judge
     workers: Workers | None
     one_machine: bool
@@ -41,15 +41,16 @@ class Trial:
     quarters: tuple[int, ...]
     """After how many quarters of its training it is judged."""
 
-    def __call__(self, number: int, settings: Mapping[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    def __call__(self, number: int, settings: Mapping[str, Any], report: _Report) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = self.recipe.with_settings(settings), Run(self.folder / str(number))
-        job = TrainingJob(run.checkpoints, partial(recipe.begin_training, spec_of(self.grounded)), recipe.training)
+        if not recipe.trains:
+            self._judge(number, recipe, None, {}, QUARTERS[-1], report)
+            return
+        job = TrainingJob(run.checkpoints, partial(recipe.begin_training, self.prepared.spec(recipe)), recipe.training)
         try:
-            filed = self.workers or len(self.grounded.ids) > FEW
-            examples = (
-                job.examples(partial(self.grounded.examples, recipe)) if filed else self.grounded.examples(recipe)
-            )
+            make = partial(self.prepared.examples, recipe)
+            examples = job.examples(make) if self.workers or len(self.prepared.images.ids) > FEW else make()
             self._train(number, recipe, job, examples, report)
         finally:
             run.checkpoints.delete()
@@ -60,26 +61,37 @@ class Trial:
         recipe: Recipe,
         job: TrainingJob,
         examples: Examples,
-        report: Callable[[dict[str, Any]], None],
+        report: _Report,
     ) -> None:
         total = recipe.training.all_epochs * recipe.training.steps_per_epoch(len(examples.training))
         stops = [-(-total * quarter // 4) for quarter in self.quarters]
         stretches = partial(self._on_trainers, self.workers) if self.workers else self._here
         for quarter, (weights, history) in zip(self.quarters, stretches(job, examples, stops), strict=False):
-            facts = {"run": f"trial {number}", "last_epoch": history[-1] if history else {}}
-            bundle = assemble(recipe, self.grounded, examples, weights, facts)
-            bundle.captioner.to(best_device())
-            score = self.judge([caption.text for caption in bundle.caption(self.judge.images)])
-            if quarter == QUARTERS[-1]:
-                write_bundle(bundle, Run(self.folder / str(number)).model)
-            report({"objective": score, "quarter": quarter})
+            facts = {"last_epoch": history[-1] if history else {}} | self.prepared.facts(examples)
+            self._judge(number, recipe, weights, facts, quarter, report)
+
+    def _judge(
+        self,
+        number: int,
+        recipe: Recipe,
+        weights: dict[str, Tensor] | None,
+        facts: dict[str, Any],
+        quarter: int,
+        report: _Report,
+    ) -> None:
+        facts = {"run": f"trial {number}"} | self.prepared.facts(None) | facts
+        bundle = self.prepared.assemble(recipe, weights, facts).to(best_device())
+        score = self.judge([caption.text for caption in bundle.caption(self.judge.images)])
+        if quarter == QUARTERS[-1]:
+            write_bundle(bundle, Run(self.folder / str(number)).model)
+        report({"objective": score, "quarter": quarter})
 
     def _here(self, job: TrainingJob, examples: Examples, stops: list[int]) -> Iterator[_State]:
         training = job.begin(examples, best_device())
         for stop in stops:
             for _ in training.steps(stop):
                 pass
-            yield training.learner.state_dict(), training.history
+            yield training.learner.learned(), training.history
 
     def _on_trainers(
         self, workers: Workers, job: TrainingJob, examples: Examples, stops: list[int]

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from uncap.models.core.config import Config, configure
+from uncap.models.core.config import Config, configure, refuse_unknown
 from uncap.models.decoding.options import CaptionOptions
 
 
@@ -38,6 +38,8 @@ class DecodingConfig(Config):
         return self
 
     def asked(self, options: CaptionOptions) -> "DecodingConfig":
+        if unknown := options.keys() - CaptionOptions.__optional_keys__:
+            raise refuse_unknown("option", min(unknown), sorted(CaptionOptions.__optional_keys__))
         words = self.max_words if (most := options.get("max_words")) is None else most
         beams = self.beams if (width := options.get("beams")) is None else width
         changes = {"beams": beams, "max_words": words, "min_words": max(1, min(words, self.min_words))}

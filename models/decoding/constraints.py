@@ -43,7 +43,9 @@ class Constraints:
             scores[..., END] -= 100 * self._unfinished[tokens[..., -1]]
         if (length + 1) * self._most_begun > self._config.max_words:
             full = words + self._most_begun > self._config.max_words
-            scores[full] = scores[full].masked_fill(words[full][:, None] + self._begun > self._config.max_words, -torch.inf)
+            scores[full] = scores[full].masked_fill(
+                words[full][:, None] + self._begun > self._config.max_words, -torch.inf
+            )
 
     def _keep_unblocked(self, scores: Tensor, tokens: Tensor) -> None:
         if self._barred is None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, Self
 
@@ -27,7 +27,7 @@ Need = Literal["embeddings", "terms"]
 class MatchingConfig(Config):
     by: str = "terms"
     """How a sentence is compared with an image: by `embeddings`, `terms` or `both`. See methods.md for the choice."""
-    images: int = Field(default=8192, ge=0)
+    images: int = Field(default=4096, ge=0)
     """The most training images that matching by embeddings learns from; 0 learns from the sentences alone."""
     embedded: int | None = Field(default=3000, ge=100)
     """How many sentences pass through the encoder; a student predicts the others' embeddings. null for all."""
@@ -50,11 +50,16 @@ class Embeddings:
     """Of unit length: (sentences, width), and (images, width) for a sample of the training images, or for none.
 
     partners: (sentences,), the row of the image that a file of pairs gave it; otherwise -1.
+    places:   (images,), each one's place among all the training images.
     """
 
     sentences: Tensor
     images: Tensor
     partners: Tensor
+    places: Tensor
+
+    def take(self, sentences: Sequence[int]) -> Embeddings:
+        return replace(self, sentences=self.sentences[sentences], partners=self.partners[sentences])
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,10 @@ class Matcher(ABC):
     def familiarity(self, seen: Seen, fit: Tensor) -> Tensor:
         """(images,): the higher, the more an image is like what the sentences describe."""
         return fit.amax(dim=1)
+
+    def mean_embedding(self, sentences: Tensor, weights: Tensor) -> Tensor:
+        """(n, k) numbers and weights -> (n, width), less the corpus's mean. For a matcher that needs embeddings."""
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self.hubness)

@@ -49,12 +49,12 @@ class SentenceDatastore:
     matcher: Matcher
 
     @classmethod
-    def of(cls, inputs: MatchingInputs, limit: int, with_text: bool = True) -> SentenceDatastore:
+    def of(cls, inputs: MatchingInputs, limit: int) -> SentenceDatastore:
         """Keeps an even sample of the sentences that the matcher can judge."""
         kind = matcher_called(inputs.config.by)
         usable = kind.usable(inputs).nonzero()[:, 0]
         kept = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
-        sentences = [inputs.corpus.sentences[number] for number in kept.tolist()] if with_text else []
+        sentences = [inputs.corpus.sentences[number] for number in kept.tolist()]
         return cls(sentences, inputs.config.by, kind.of(inputs, kept))
 
     def saved(self) -> Saved:

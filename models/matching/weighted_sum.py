@@ -36,3 +36,6 @@ class WeightedSum(Matcher):
 
     def familiarity(self, seen: Seen, fit: Tensor) -> Tensor:
         return self._embeddings.familiarity(seen, self._embeddings.fit(seen))
+
+    def mean_embedding(self, sentences: Tensor, weights: Tensor) -> Tensor:
+        return self._embeddings.mean_embedding(sentences, weights)

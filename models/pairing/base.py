@@ -11,14 +11,13 @@ from torch import Tensor
 from uncap.models.core.config import Config
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.base import Embeddings, Need, Seen
-from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
+from uncap.models.matching.datastore import SentenceDatastore
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.text.parser import Graph
 from uncap.models.text.terms import TermKinds
-from uncap.models.vision.base import Features
 from uncap.models.vision.regions import Bank, Regions
 
 R = TypeVar("R")
@@ -64,8 +63,6 @@ class PairingInputs:
 
     terms: TermInputs | None
     embeddings: Embeddings | None
-    datastore: Callable[[], SentenceDatastore]
-    retrieval: RerankingConfig
     keep: Callable[[Iterable[Regions]], Bank]
 
 
@@ -97,15 +94,11 @@ class Pairing(ABC, Generic[C]):
         return False
 
     @abstractmethod
-    def width(self, image: Features, datastore: Callable[[], SentenceDatastore]) -> int:
-        """That of the features that `condition` gives, for images like this one."""
-
-    @abstractmethod
     def pair(self, inputs: PairingInputs) -> Pairs:
         """What stands for each sentence in training."""
 
     @abstractmethod
-    def condition(self, seen: Seen, datastore: SentenceDatastore, config: RerankingConfig) -> Conditioning:
+    def condition(self, seen: Seen, datastore: SentenceDatastore) -> Conditioning:
         """What the captioner is given of a batch of images."""
 
 
@@ -114,14 +107,11 @@ class TermPairing(Pairing[C]):
 
     needs = frozenset({"terms"})
 
-    def width(self, image: Features, datastore: Callable[[], SentenceDatastore]) -> int:
-        return image["detector"].features.shape[1]
-
     def pair(self, inputs: PairingInputs) -> Pairs:
         assert inputs.terms
         return self.pair_by_terms(inputs.terms)
 
-    def condition(self, seen: Seen, datastore: SentenceDatastore, config: RerankingConfig) -> Conditioning:
+    def condition(self, seen: Seen, datastore: SentenceDatastore) -> Conditioning:
         assert seen.grounding
         return self.condition_on_terms(seen.terms, seen.grounding)
 

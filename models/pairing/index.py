@@ -16,9 +16,9 @@ from torch.nn import functional
 
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.topk import TopK
-from uncap.models.matching.terms import TermIndex
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
+from uncap.models.matching.terms import TermIndex
 
 _LIST_SIZE, _MOST_LISTS = 16, 2048
 _DIRECTIONS, _ROUNDS = 128, 6

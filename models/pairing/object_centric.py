@@ -16,7 +16,7 @@ from pydantic import Field
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import TermPairing, PairingConfig, TermInputs
+from uncap.models.pairing.base import PairingConfig, TermInputs, TermPairing
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.mining import collect, mine
 from uncap.models.pairing.pairs import Pairs

@@ -11,7 +11,7 @@ from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
-from uncap.models.pairing.base import TermPairing, PairingConfig, TermInputs
+from uncap.models.pairing.base import PairingConfig, TermInputs, TermPairing
 from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs
 from uncap.models.vision.regions import Regions

@@ -20,7 +20,7 @@ from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
 from uncap.models.text.words import is_unspaced, split
 
-_FIRST = UNKNOWN + 1
+FIRST_TOKEN = UNKNOWN + 1
 _RUN = r" ?[\p{L}\p{M}\u200c\u200d]+| ?\p{N}+| ?[^\s\p{L}\p{M}\p{N}]+|\s"
 _IN_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]")
 
@@ -106,7 +106,7 @@ class Words(Tokenizer):
 
     @cached_property
     def words_begun(self) -> Tensor:
-        return (torch.arange(len(self)) >= _FIRST).long()
+        return (torch.arange(len(self)) >= FIRST_TOKEN).long()
 
     @cached_property
     def unfinished(self) -> Tensor:
@@ -122,7 +122,9 @@ class Subwords(Tokenizer):
 
     def __init__(self, encoding: tokenizers.Tokenizer) -> None:
         self._encoding = encoding
-        self._pieces = [""] * _FIRST + [encoding.id_to_token(piece) for piece in range(encoding.get_vocab_size())]
+        self._pieces = [""] * FIRST_TOKEN + [
+            encoding.id_to_token(piece) or "" for piece in range(encoding.get_vocab_size())
+        ]
 
     @classmethod
     def learn(cls, corpus: Corpus) -> Subwords:
@@ -146,7 +148,7 @@ class Subwords(Tokenizer):
 
     def encode(self, sentences: Sequence[str]) -> Ragged:
         encoded = Ragged.of(one.ids for one in self._encoding.encode_batch_fast([f" {s}" for s in sentences]))
-        return Ragged(encoded.values + _FIRST, encoded.offsets)
+        return Ragged(encoded.values + FIRST_TOKEN, encoded.offsets)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return " ".join("".join(self._pieces[token] for token in tokens).split())

@@ -98,10 +98,12 @@ class VisionModel(ABC):
         # In 16 bits, rounding depends on the batch's shape enough to change captions.
         return 4 if self.dtype == torch.float32 else 1
 
-    def read(self, data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> tuple[Tensor | None, tuple[int, int]]:
+    def read(
+        self, data: bytes, max_megapixels: float = MAX_MEGAPIXELS, bands: Sequence[int] = ()
+    ) -> tuple[Tensor | None, tuple[int, int]]:
         """A file's bytes -> its prepared pixels, on our device, and its width and height. Threads may share this."""
         on_gpu, side = self.device.type == "cuda", self.identity.size
-        with opened(data, max_megapixels) as header:
+        with opened(data, max_megapixels, bands) as header:
             plain = on_gpu and self.preprocessing == SQUARE and gpu.is_plain_jpeg(header, data)
             if plain and (pixels := gpu.decode_square(data, side, self.device)) is not None:
                 return pixels, header.size

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
-from uncap.models.decoding.search import DecodingConfig
+from uncap.models.decoding.config import DecodingConfig
 from uncap.models.pairing.conditioning import KINDS
 from uncap.models.text.cleaning import plain
 from uncap.models.text.terms import Term

@@ -9,10 +9,12 @@ from uncap.models.bundle import Bundle
 from uncap.models.card import describe
 from uncap.models.training.examples import Examples, generator_of
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.gallery import cards
 from uncap.pipelines.pages.pictures import Pictures
 from uncap.pipelines.steps.ground import Grounded
+from uncap.pipelines.steps.prepare import Prepared
 
 _TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
 _SHEET_IMAGES = 2000
@@ -60,14 +62,16 @@ def _contact_sheet(grounded: Grounded, pictures: Pictures) -> list[dict[str, Any
     return sheet
 
 
-def _pairs(grounded: Grounded, examples: Examples, pictures: Pictures) -> list[dict[str, Any]]:
-    pairs, generator, text = examples.pairs, generator_of("report"), grounded.text
+def _pairs(prepared: Prepared, examples: Examples, pictures: Pictures) -> list[dict[str, Any]]:
+    pairs, generator, text = examples.pairs, generator_of("report"), prepared.text
     sentences = examples.training[torch.randperm(len(examples.training), generator=generator)[:_PAIRS]]
     drawn = pairs.draw(sentences, generator)
     shown = []
     for row, sentence in enumerate(sentences.tolist()):
         regions = drawn.through(pairs.groups).row(row)
-        images = [grounded.ids[image] for image in pairs.origin[regions].tolist()]
+        if (pairs.origin[regions] < 0).any():
+            continue  # A simulated input has no picture.
+        images = [prepared.images.ids[image] for image in pairs.origin[regions].tolist()]
         if len(drawn.row(row)) == 1 < len(regions):
             cuts = [pictures.whole(images[0])]
         else:
@@ -81,24 +85,26 @@ def _pairs(grounded: Grounded, examples: Examples, pictures: Pictures) -> list[d
     return shown
 
 
-def report(name: str, bundle: Bundle, history: list[dict[str, float]], grounded: Grounded, examples: Examples) -> bytes:
-    store, ids, corpus = grounded.store, grounded.ids, grounded.text.corpus
-    pictures = Pictures(store, Limits())
-    sample = _spread(ids, _CAPTIONS)
-    captions = bundle.caption([row.regions for row in store.rows(sample)])
-    unpaired = len(corpus) - len(examples.training.unique()) - len(examples.held_out)
+def report(
+    name: str, bundle: Bundle, history: list[dict[str, float]], prepared: Prepared, examples: Examples | None
+) -> bytes:
+    parts, grounded, corpus = prepared.images.parts, prepared.grounded, prepared.text.corpus
+    pictures, ledger = Pictures(parts.first if parts else Listing(), Limits()), parts.ledger if parts else {}
+    sample = _spread(prepared.images.ids, _CAPTIONS)
+    captions = bundle.caption(list(parts.features(sample))) if parts else []
+    unpaired = len(corpus) - len(examples.training.unique()) - len(examples.held_out) if examples else 0
     skipped = {**corpus.skipped, "naming nothing that the images hold": unpaired}
     return render(
         "report.html",
         name=name,
         facts=describe(bundle),
         history=[row for row in history if "loss" in row],
-        curves=_curves(history),
-        coverage=grounded.coverage,
-        sheet=_contact_sheet(grounded, pictures),
-        pairs=_pairs(grounded, examples, pictures),
+        curves=_curves(history) if history else None,
+        coverage=grounded and grounded.coverage,
+        sheet=_contact_sheet(grounded, pictures) if grounded and grounded.coverage.found else [],
+        pairs=_pairs(prepared, examples, pictures) if examples else [],
         cards=cards(dict(zip(sample, captions, strict=True)), pictures),
         skipped={reason: number for reason, number in skipped.items() if number},
-        failures=[store.ledger[image] for image in sorted(store.ledger)[:_FAILURES]],
-        failed=len(store.ledger),
+        failures=[ledger[image] for image in sorted(ledger)[:_FAILURES]],
+        failed=len(ledger),
     )

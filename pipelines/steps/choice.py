@@ -2,21 +2,17 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
-from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import Document
 from uncap.models.methods import Recipe, make_recipe, method_called
 from uncap.models.pairing.matched import MatchedConfig
 from uncap.models.vision.base import Role, VisionIdentity
 from uncap.models.vision.detectors.owlvit import OwlVit
-from uncap.models.vision.registry import identify, identify_encoder, kind_of
-from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.sources import ImageFile, list_images
+from uncap.models.vision.registry import identify, identify_encoder
 from uncap.pipelines.steps.corpora import TextFiles
 from uncap.pipelines.steps.settings import Settings
-from uncap.pipelines.stored.identity import carried_over
+from uncap.pipelines.stored.identity import carried_over, changed_settings
 from uncap.pipelines.stored.parts import part_in
 from uncap.pipelines.stored.store import Store
 
@@ -39,21 +35,39 @@ def usual_matching(settings: Settings, files: TextFiles, embeds: bool, searched:
     return "both" if of_detector or files.terms or files.dictionary or files.labels else "embeddings"
 
 
-def recipe_for(settings: Settings, by: str, older: Document | None) -> Recipe:
-    """`by` is the usual matching, and `older` is the run or sweep that is to be continued."""
+def recipe_for(settings: Settings, by: str, older: Document | None = None, overwrite: bool = False) -> Recipe:
+    """`by` is the usual matching. `older` is the run or sweep in the same place, which goes on as it began."""
     chosen, adapts = dict(settings.chosen), method_called(settings.recipe.method).by_terms is not None
     if adapts and "encoder.weights" in settings.given:
         chosen.setdefault("matching.by", by)
-    fresh = make_recipe({"matching.by": by} | chosen if adapts else chosen)
-    recipe = fresh if older is None else carried_over(older, chosen, fresh)
+    recipe = fresh = make_recipe({"matching.by": by} | chosen if adapts else chosen)
+    if older is not None:
+        recipe = carried_over(older, chosen, fresh)
+        recipe = fresh if overwrite and changed_settings(older, recipe) else recipe
     if "encoder.weights" in settings.given and "embeddings" not in recipe.needs and adapts:
         raise InputError(f"{recipe.method} has no use for an encoder with matching.by=terms. Leave out --encoder.")
     return recipe
 
 
+def recipe_for_images(
+    settings: Settings, files: TextFiles, older: Document | None = None, overwrite: bool = False
+) -> Recipe:
+    """For a command that extracts."""
+    embeds = brings_encoder(settings.detector.name, settings.detector.weights)
+    return recipe_for(settings, usual_matching(settings, files, embeds), older, overwrite)
+
+
 def roles_of(recipe: Recipe) -> list[Role]:
     roles: dict[str, Role] = {"terms": "detector", "embeddings": "encoder"}
     return [role for need, role in roles.items() if need in recipe.needs]
+
+
+def roles_to_extract(settings: Settings, for_method: bool) -> list[Role]:
+    """Those of the settings' method, or else enough for every method."""
+    if for_method:
+        return roles_of(recipe_for_images(settings, TextFiles()))
+    embeds = settings.encoder.weights or brings_encoder(settings.detector.name, settings.detector.weights)
+    return ["detector", "encoder"] if embeds else ["detector"]
 
 
 def encoder_for(settings: Settings, held: Sequence[Store]) -> VisionIdentity:
@@ -66,23 +80,6 @@ def encoder_for(settings: Settings, held: Sequence[Store]) -> VisionIdentity:
 def models_for(
     roles: Collection[Role], settings: Settings, classes: Sequence[str], held: Sequence[Store]
 ) -> list[VisionIdentity]:
-    return [identify(settings.detector, classes) if role == "detector" else encoder_for(settings, held) for role in roles]
-
-
-def recorded_images(store: Store, limits: Limits) -> list[ImageFile]:
-    """A part's images, from where it found them. None if any is no longer there."""
-    inside: dict[str, dict[str, ImageFile]] = {}
-    images = []
-    for name, source in store.sources().items() if kind_of(store.model).reads_images else ():
-        try:
-            if source not in inside:
-                inside[source] = {image.id: image for image in list_images(Location.of(source), limits).images}
-        except (ValueError, OSError) as error:
-            log.debug(error)
-            return []
-        folders = name.split("/")
-        endings = ("/".join(folders[start:]) for start in range(len(folders)))
-        if (image := next(filter(None, map(inside[source].get, endings)), None)) is None:
-            return []
-        images.append(replace(image, id=name))
-    return images
+    return [
+        identify(settings.detector, classes) if role == "detector" else encoder_for(settings, held) for role in roles
+    ]

@@ -130,6 +130,11 @@ def _check_files(files: TextFiles, recipe: Recipe) -> None:
         raise InputError("--pairs-column names a column of --pairs. Give that, or write --column.")
     if files.relationships and not recipe.build_pairing().takes_relationships:
         raise InputError("--relationships is for object-centric with pairing.relationships=true. Leave it out.")
+    if (files.terms or files.dictionary or files.labels) and "terms" not in recipe.needs:
+        raise InputError(
+            "--terms, --dictionary and --labels are for a detector, which this run does not use. "
+            "Leave them out, or give images and matching.by=both."
+        )
     if files.dictionary and recipe.corpus.language == "en":
         raise InputError("--dictionary is for sentences in another language than English. Name it with --language.")
 
@@ -209,14 +214,16 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     corpus, loose, paired = _read_sentences(files, recipe, limits, excluded)
     file = files.sentences or files.pairs
     assert file is not None
-    if not listed and recipe.corpus.language == "en" and english_share(corpus.counts) < 0.6:
-        raise InputError(f"{file} does not look like English. Name its language with --language, or give --terms.")
-    terms = listed or find_terms(corpus, recipe.build_pairing().term_kinds, recipe.pairing.max_terms, dictionary)
-    if not any(term.kind == "object" for term in terms):
-        raise InputError(
-            f"{files.terms or file} names no object that uncap knows, often enough. List what to look for with "
-            "--terms: on each line a word of the corpus, a tab, and its English."
-        )
+    terms = []
+    if "terms" in recipe.needs:
+        if not listed and recipe.corpus.language == "en" and english_share(corpus.counts) < 0.6:
+            raise InputError(f"{file} does not look like English. Name its language with --language, or give --terms.")
+        terms = listed or find_terms(corpus, recipe.build_pairing().term_kinds, recipe.pairing.max_terms, dictionary)
+        if not any(term.kind == "object" for term in terms):
+            raise InputError(
+                f"{files.terms or file} names no object that uncap knows, often enough. List what to look for with "
+                "--terms: on each line a word of the corpus, a tab, and its English."
+            )
     described = frozenset(record.image[0] for record in loose if record.image)
     names = {record.key: record.image for record in paired}
     return Text(file, corpus, terms, described, excluded, names, related, labels)

@@ -31,7 +31,7 @@ def _prepare(model: VisionModel, limits: Limits, image: ImageFile, data: bytes |
     try:
         if isinstance(data, Exception):
             raise data
-        pixels, size = model.read(data, limits.megapixels)
+        pixels, size = model.read(data, limits.megapixels, limits.bands)
     except UnreadableImage as error:
         # A limit may be raised before the next run, so only other faults of the content last.
         return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
@@ -57,9 +57,7 @@ def extract_files(model: VisionModel, images: Sequence[ImageFile], limits: Limit
     with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
 
         def start_batch() -> Iterator[_Prepared | Failure]:
-            return decoders.map(
-                lambda item: _prepare(model, limits, *item), list(islice(contents, model.batch_size))
-            )
+            return decoders.map(lambda item: _prepare(model, limits, *item), list(islice(contents, model.batch_size)))
 
         coming = start_batch()
         while batch := list(coming):

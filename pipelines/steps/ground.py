@@ -15,15 +15,13 @@ from uncap.models.core.config import Config, digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.core.weights import remembered
-from uncap.models.matching.correction import Correction
 from uncap.models.matching.base import FoundTerms
-from uncap.models.matching.terms import TermIndex
+from uncap.models.matching.correction import Correction
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import Scorer, TermScores
-from uncap.models.methods import Recipe
+from uncap.models.matching.terms import TermIndex
 from uncap.models.pairing.base import TermInputs
 from uncap.models.text.terms import SENSES, Term, TermKinds, find_mentions
-from uncap.models.training.examples import Examples
 from uncap.models.vision.detectors.classes import class_queries
 from uncap.models.vision.registry import back_end, load_detector
 from uncap.pipelines.formats.ids import match

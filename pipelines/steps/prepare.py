@@ -16,7 +16,7 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged, even_sample
-from uncap.models.matching.base import Embeddings, MatchingInputs
+from uncap.models.matching.base import Embeddings, MatchingConfig, MatchingInputs
 from uncap.models.matching.datastore import SentenceDatastore
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import PairingInputs
@@ -63,12 +63,12 @@ class TrainingImages:
         return list(self.parts.features([self.ids[place] for place in even_sample(len(self.ids), most).tolist()]))
 
 
-def embed(images: TrainingImages, text: Text, recipe: Recipe, cluster: Cluster | None) -> Embeddings:
+def embed(images: TrainingImages, text: Text, config: MatchingConfig, cluster: Cluster | None) -> Embeddings:
     """The images are those that have a caption, and then an even sample of the others."""
-    sentences = embed_sentences(images.vision["encoder"], text.corpus.sentences, recipe.matching.embedded, cluster)
-    most, partners = recipe.matching.images, torch.full((len(sentences),), -1)
+    sentences = embed_sentences(images.vision["encoder"], text.corpus.sentences, config.embedded, cluster)
+    most, partners = config.images, torch.full((len(sentences),), -1)
     if images.parts is None or not images.ids or not most:
-        return Embeddings(sentences, torch.empty(0, sentences.shape[1]), partners)
+        return Embeddings(sentences, torch.empty(0, sentences.shape[1]), partners, torch.empty(0, dtype=torch.long))
     partners = text.partners(images.ids)
     places = torch.cat([partners[partners >= 0], even_sample(len(images.ids), most)]).unique()
     rows = images.parts.stores["encoder"].rows([images.ids[place] for place in places.tolist()])
@@ -77,7 +77,7 @@ def embed(images: TrainingImages, text: Text, recipe: Recipe, cluster: Cluster |
     if not len(shown):
         raise InputError(f"{images.parts.location} has no image with anything in it to train on. Extract some into it.")
     partners = torch.where(torch.isin(partners, shown), torch.searchsorted(shown, partners), -1)
-    return Embeddings(sentences, torch.cat(found).float(), partners)
+    return Embeddings(sentences, torch.cat(found).float(), partners, shown)
 
 
 def _bank(folder: Location | None, batches: Iterable[Regions]) -> Bank:
@@ -112,16 +112,20 @@ class Prepared:
 
     def datastore(self, recipe: Recipe) -> SentenceDatastore:
         limit = recipe.reranking.sentences
-        if (key := (recipe.matching, limit)) not in self._datastores:
-            kept = limit or _TEXTLESS * ("embeddings" in recipe.build_pairing().needs)
+        if not limit and not recipe.trains:
+            raise InputError(f"{recipe.method} answers with the sentences that it keeps. Raise reranking.sentences.")
+        kept = limit or _TEXTLESS * ("embeddings" in recipe.build_pairing().needs)
+        if (key := (recipe.matching, kept)) not in self._datastores:
             self._datastores.clear()
-            self._datastores[key] = SentenceDatastore.of(self.matching_inputs(recipe), kept, with_text=limit > 0)
-        return self._datastores[key]
+            self._datastores[key] = SentenceDatastore.of(self.matching_inputs(recipe), kept)
+        return self._datastores[key] if limit else replace(self._datastores[key], sentences=())
 
     def spec(self, recipe: Recipe) -> CaptionerSpec:
-        [image] = self.images.sample(1) or [{}]
-        features = recipe.build_pairing().width(image, partial(self.datastore, recipe))
-        return CaptionerSpec.of(features, self.tokenizer, self.text.terms if self.grounded else ())
+        if self.embeddings and "embeddings" in recipe.build_pairing().needs:
+            features = self.embeddings.sentences
+        else:
+            features = self.images.sample(1)[0]["detector"].features
+        return CaptionerSpec.of(features.shape[1], self.tokenizer, self.text.terms if self.grounded else ())
 
     def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
         """Their bank goes into that folder, or else stays in memory."""
@@ -129,8 +133,7 @@ class Prepared:
         if unused := sum(map(bool, corpus.images)) - int((partners >= 0).sum()):
             log.warning(f"{count(unused, 'sentence')} of --pairs are about images that are not among these.")
         terms = self.grounded.term_inputs(bank, cluster) if self.grounded else None
-        datastore = partial(self.datastore, recipe)
-        inputs = PairingInputs(terms, self.embeddings, datastore, recipe.reranking, partial(_bank, bank))
+        inputs = PairingInputs(terms, self.embeddings, partial(_bank, bank))
         repeats = torch.where(partners >= 0, 1 if all(corpus.images) else recipe.corpus.pair_repeats, 1)
         examples = Examples.of(self.tokens, recipe.build_pairing().pair(inputs), corpus.held_out(), repeats)
         if not len(examples.training):

@@ -136,4 +136,6 @@ def gather(
     chosen = {key: value for key, value in values.items() if key not in of_inputs}
     recipe = make_recipe(chosen, preset)
     chosen = flatten(method_called(recipe.method).presets[preset] if preset else {}) | chosen
-    return Settings(inputs.detector, inputs.encoder, inputs.limits, inputs.cluster, inputs.sweep, chosen, frozenset(values))
+    return Settings(
+        inputs.detector, inputs.encoder, inputs.limits, inputs.cluster, inputs.sweep, chosen, frozenset(values)
+    )

@@ -87,6 +87,8 @@ def vision_of(bundle: Bundle, weights: Mapping[Role, str | None]) -> dict[Role, 
             "Import the images' features with uncap extract --from-features, and caption them with --store."
         )
     return {
-        role: model.model_copy(update={"weights": pin(place), "revision": None}) if (place := weights.get(role)) else model
+        role: model.model_copy(update={"weights": pin(place), "revision": None})
+        if (place := weights.get(role))
+        else model
         for role, model in bundle.vision.items()
     }

@@ -29,7 +29,7 @@ class EmbeddingCache:
         self._folder = cache_folder() / f"sentences-{EMBEDDINGS.version}-{digest(encoder.name, encoder.checksum)}"
 
     def find(self, sentences: Sequence[str]) -> dict[str, Tensor]:
-        wanted, found = {text_hash(sentence): sentence for sentence in sentences}, {}
+        wanted, found = {text_hash(sentence): sentence for sentence in sentences}, dict[str, Tensor]()
         for path in sorted(self._folder.glob("*.safetensors")):
             with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:  # A damaged one only costs time.
                 rows = {wanted[h]: row for row, h in enumerate(file.get_tensor("hashes").tolist()) if h in wanted}

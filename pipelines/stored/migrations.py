@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -16,6 +17,15 @@ from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
 
 ADDED: dict[str, Any] = {
     "matching.by": "terms",
+    "matching.images": 4096,
+    "matching.embedded": 3000,
+    "matching.term_weight": 0.2,
+    "pairing.retrieved": 30,
+    "pairing.sharpness": 1.0,
+    "pairing.hub_weight": 0.6,
+    "pairing.nearest": 12,
+    "pairing.own_weight": 1.0,
+    "pairing.real_share": 0.0,
     "corpus.tokens": "words",
     "reranking.temperature": None,
 }
@@ -49,7 +59,7 @@ def _bundle_2(manifest: Document) -> Document:
     tokens = Ragged.from_tensors(load(held["sentences.safetensors"]), "tokens")
     words = [stranger if token == UNKNOWN else vocabulary.decode([token])[0] for token in tokens.values.tolist()]
     ends = tokens.offsets.tolist()
-    sentences = [" ".join(words[start:end]) for start, end in zip(ends, ends[1:], strict=False)]
+    sentences = [" ".join(words[start:end]) for start, end in pairwise(ends)]
     documents = {
         "captioner.json": {"features": manifest["features"], "tokenizer": "words", "tokens": text},
         "grounding.json": {"terms": terms},

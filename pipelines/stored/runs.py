@@ -63,7 +63,9 @@ class Run:
             raise InputError(f"{file} is damaged. Restore it, or choose another --out.") from error
         return RUN.read(document, self.location)
 
-    def check(self, recipe: Recipe, inputs: dict[str, Any], overwrite: bool, store: Location | None, whole: bool = False) -> None:
+    def check(
+        self, recipe: Recipe, inputs: dict[str, Any], overwrite: bool, store: Location | None, whole: bool = False
+    ) -> None:
         """Refuses a folder that holds something else, or an older run that differs in these inputs or settings.
 
         whole: these are all the inputs.

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from uncap.options import Place, SweepOptions
 
 if TYPE_CHECKING:
     from uncap.cluster.storage import Location
     from uncap.pipelines.steps import settings
     from uncap.pipelines.steps.corpora import TextFiles
-
-Place = str | os.PathLike[str]
-Settings = Mapping[str, Any]
 
 
 def at(place: Place) -> Location:
@@ -36,26 +34,47 @@ def check_options(precision: str = "auto", **counts: int | None) -> None:
     check_precision(precision)
     for name, value in counts.items():
         if value is not None and value < 1:
-            raise InputError(f"--{name} is {value}. Give a number from 1 up.")
+            raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number from 1 up.")
+
+
+def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are short for a setting."""
+    keys = {"method": "method", "seed": "seed", "language": "corpus.language", "detector": "detector.name"}
+    encoder = {"encoder.weights": os.fspath(options["encoder"])} if options.get("encoder") else {}
+    return {key: options.get(name) for name, key in keys.items()} | encoder
+
+
+def blocking(chosen: settings.Settings, block: Place | None) -> settings.Settings:
+    from uncap.pipelines.formats.terms import with_block_list
+
+    if block is None:
+        return chosen
+    return chosen.choosing(
+        {"decoding.blocked": with_block_list(chosen.recipe.decoding, at(block), chosen.limits).blocked}
+    )
 
 
 def training_settings(
-    command: str, sections: tuple[str, ...], given: Mapping[str, Any]
+    command: str, sections: tuple[str, ...], sentences: Place | None, options: SweepOptions
 ) -> tuple[settings.Settings, TextFiles]:
-    """Reads the arguments that all training commands share. `sections` are the command's own further settings."""
-    from uncap.pipelines.formats.terms import with_block_list
+    """Reads the options that all training commands share. `sections` are the command's own further settings."""
     from uncap.pipelines.steps.corpora import TextFiles
     from uncap.pipelines.steps.settings import TRAINING_SECTIONS, gather
 
-    check_options(workers=given["workers"])
-    options = {"method": given["method"], "seed": given["seed"], "corpus.language": given["language"]}
-    options["detector.name"] = given.get("detector")
-    sections = (*TRAINING_SECTIONS, "limits", "cluster", *sections)
-    chosen = gather(command, sections, maybe(given["config"]), given["settings"], options, given["preset"])
-    decoding = with_block_list(chosen.recipe.decoding, maybe(given["block"]), chosen.limits)
-    files = ("sentences", "pairs", "terms", "dictionary", "relationships", "labels", "exclude")
-    places = {name: maybe(given[name]) for name in files}
-    return (
-        replace(chosen, recipe=chosen.recipe.model_copy(update={"decoding": decoding})),
-        TextFiles(**places, column=given["column"], split=given["split"]),
+    check_options(workers=options["workers"])
+    sections = (*TRAINING_SECTIONS, "encoder", "limits", "cluster", *sections)
+    chosen = gather(
+        command, sections, maybe(options["config"]), options["settings"], as_settings(options), options["preset"]
     )
+    files = TextFiles(
+        sentences=maybe(sentences),
+        pairs=maybe(options["pairs"]),
+        terms=maybe(options["terms"]),
+        dictionary=maybe(options["dictionary"]),
+        relationships=maybe(options["relationships"]),
+        labels=maybe(options["labels"]),
+        exclude=maybe(options["exclude"]),
+        column=options["column"],
+        split=options["split"],
+    )
+    return blocking(chosen, options["block"]), files

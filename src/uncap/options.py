@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
 
 from uncap.models.core.options import Flag, declared
+from uncap.models.decoding.options import CaptionOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,9 +27,14 @@ class _Images(TypedDict, total=False):
     prune: Annotated[bool, Flag(None, "Drop stored images that the source no longer has.", False)]
 
 
+class EncoderOption(TypedDict, total=False):
+    encoder: Annotated[Place | None, Flag("NAME", "A CLIP or SigLIP model's hub name or folder, instead of SigLIP 2.")]
+
+
 class MethodOption(TypedDict, total=False):
     method: Annotated[
-        str | None, Flag("NAME", "matched (the default), object-centric, sre-fine, sre-coarse, or a baseline.")
+        str | None,
+        Flag("NAME", "matched (the default), retrieval, object-centric, sre-fine, sre-coarse, or a baseline."),
     ]
 
 
@@ -85,19 +91,30 @@ class AddressOption(TypedDict, total=False):
     address: Annotated[str | None, Flag("HOST:PORT", "A Ray cluster to join. By default RAY_ADDRESS.")]
 
 
-class ExtractOptions(_Images, PrecisionOption, _ConfigFile, SettingsOption, AddressOption): ...
+class ExtractOptions(_Images, EncoderOption, PrecisionOption, _ConfigFile, SettingsOption, AddressOption): ...
 
 
-class _Learning(MethodOption, _Preset, TermOptions, _Supervision, BlockOption, TableOptions, _Run): ...
+class _Learning(MethodOption, _Preset, EncoderOption, TermOptions, _Supervision, BlockOption, TableOptions, _Run): ...
 
 
 class SweepOptions(_Learning, _ConfigFile, SettingsOption, AddressOption): ...
 
 
-class TrainOptions(_Learning, _Overwrite, _ConfigFile, SettingsOption, AddressOption): ...
+class TrainOptions(_Overwrite, SweepOptions): ...
 
 
 class FitOptions(_Images, PrecisionOption, TrainOptions): ...
+
+
+class CaptionCommandOptions(
+    CaptionOptions, EncoderOption, BlockOption, TableOptions, PrecisionOption, SettingsOption, AddressOption
+): ...
+
+
+class EvaluateOptions(TableOptions, SettingsOption): ...
+
+
+class InspectOptions(MethodOption, TermOptions, TableOptions): ...
 
 
 class ServeOptions(PrecisionOption, SettingsOption, AddressOption): ...

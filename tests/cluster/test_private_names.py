@@ -17,7 +17,9 @@ ROOT = Path(__file__).parents[2]
 
 def test_no_other_module_uses_a_private_name():
     private = re.compile(r"\b(ray|torch)(\.\w+)*\._[a-zA-Z]|torch\.ops\.|\._ot_")
-    files = [file for part in ("models", "pipelines", "cluster", "serve", "tune") for file in (ROOT / part).rglob("*.py")]
+    files = [
+        file for part in ("models", "pipelines", "cluster", "serve", "tune") for file in (ROOT / part).rglob("*.py")
+    ]
     assert {file.name for file in files if private.search(file.read_text())} == {"private_ray.py", "private_torch.py"}
 
 

@@ -27,7 +27,7 @@ def no_ray(monkeypatch):
         (FIT.replace("{images}", "{tmp}/missing"), "missing does not exist"),
         (FIT.replace("{images}", "{tmp}/empty"), "empty holds no images"),
         (FIT.replace("{sentences}", "{tmp}/empty.txt"), "empty.txt holds no sentences"),
-        (FIT.replace("{sentences}", "{tmp}/french.txt"), "--language"),
+        (FIT.replace("{sentences}", "{tmp}/french.txt") + " matching.by=terms", "--language"),
         (FIT.replace("{tmp}/run", "{images}"), "is not a run"),
         (FIT + " --metod matched", "--method"),
         (FIT + " --method object_centric", "Did you mean object-centric"),
@@ -41,7 +41,12 @@ def no_ray(monkeypatch):
         (TRAIN.replace("{store}", "{images}"), "not a region store"),
         (TRAIN.replace("{sentences}", "{tmp}/unrelated.txt"), "almost nothing in common.*Most missed: .*spoon"),
         (TRAIN.replace("train", "tune") + " --space {tmp}/space.yaml", "space.yaml.*training.epochs"),
-        ("caption --model {model} --store {store}", "trained on owlvit at 128 px.*holds regions from imported"),
+        ("caption --model {model} --store {store}", "needs owlvit at 128 px.*holds imported"),
+        ("caption --images {images}", "--model BUNDLE, or --sentences"),
+        ("caption --model {model} --images {images} --max-words 0", "--max-words is 0"),
+        (TRAIN.replace("--store {store}", "--method sre-fine"), "sre-fine needs images"),
+        (TRAIN + " --encoder {weights}", "owlvit model, which is no encoder"),
+        (TRAIN + " matching.by=embedding", "Did you mean embeddings"),
         ("caption --model {images} --images {images}", "not a model bundle"),
         ("caption --model {model} --images {images} --out {tmp}/c.xlsx", "which format"),
         ("extract --images {images} --out {store} detector.weights={weights}", "holds regions from imported"),
@@ -75,6 +80,12 @@ def test_inspect_describes_a_store_a_bundle_and_a_corpus(tiny, world, uncap_says
 def test_a_few_images_are_captioned_to_standard_output(tiny, uncap_says):
     file = tiny.images / "000.png"
     assert uncap_says("caption", "--model", tiny.model, file).out == f"{file}\t{uncap.load(tiny.model).caption(file)}\n"
+
+
+def test_sentences_caption_without_training(tiny, tiny_encoder, world, uncap_says):
+    given = ("caption", "--sentences", world.sentences, "--encoder", tiny_encoder.weights, "--max-words", 8)
+    caption = uncap_says(*given, tiny.images / "000.png").out.rstrip().partition("\t")[2]
+    assert caption in world.sentences.read_text().splitlines() and len(caption.split()) <= 9
 
 
 def test_doctor_reports_a_cluster_that_is_not_there(uncap_says):

@@ -3,14 +3,13 @@
 import pytest
 import torch
 
-from uncap.models.bundle import Bundle
 from uncap.models.matching.correction import Correction
-from uncap.models.vision.regions import Regions
-from world import SCENES
+from uncap.pipelines.stored.bundles import bundle_files, parse_bundle
+from world import SCENES, seen_by
 
 
 def evidence_of(bundle, images):
-    return bundle.grounding.term_scores(bundle.grounding.sight(Regions.stack(images).to(torch.float32)).logits)
+    return bundle.grounding.term_scores(seen_by(bundle, images).terms.logits)
 
 
 @pytest.mark.parametrize("images", [1, 5, 40])
@@ -26,15 +25,17 @@ def test_it_is_the_ridge_regression_of_the_normal_equations(images):
 
 def test_without_pairs_the_evidence_stays_as_it_is(trained, world):
     term_scores = evidence_of(bundle := trained("matched"), world.images)
-    assert torch.equal(bundle.datastore.correction(term_scores), term_scores)
+    assert torch.equal(bundle.datastore.matcher.correction(term_scores), term_scores)
 
 
 def test_pairs_teach_which_word_people_use_for_what_is_seen(world, tmp_path):
     other = {"dog": "cat", "cat": "horse", "horse": "bird", "bird": "dog"}
     lines = (f"{n:04}.jpg#0\tA {other[scene[1]]} is here.\n" for n, scene in enumerate(SCENES) if n % 5)
     (pairs := tmp_path / "pairs.txt").write_text("".join(lines))
-    files = world.train("matched", {"training.epochs": 1}, sentences=world.sentences, pairs=pairs).files()
-    bundle = Bundle.read(files.__getitem__, "model")
+    files = bundle_files(world.train("matched", {"training.epochs": 1}, sentences=world.sentences, pairs=pairs))
+    bundle = parse_bundle(files.__getitem__, "model")
     term_scores, names = evidence_of(bundle, world.images), [term.name for term in bundle.grounding.terms]
-    gains = (bundle.datastore.correction(term_scores) - term_scores)[:, [names.index(animal) for animal in other]]
+    gains = (bundle.datastore.matcher.correction(term_scores) - term_scores)[
+        :, [names.index(animal) for animal in other]
+    ]
     assert [list(other)[best] for best in gains.argmax(dim=1)] == [other[scene[1]] for scene in world.unseen]

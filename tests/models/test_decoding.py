@@ -5,29 +5,29 @@ import pytest
 import torch
 
 from uncap.models.captioners.transformer import Transformer, TransformerConfig, _FixedDecoding
-from uncap.models.decoding.search import DecodingConfig, Rules, _best, beam_search
+from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.search import _best, beam_search
 from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 from uncap.models.vision.regions import Regions
-from world import regions_of
+from world import letters, regions_of
 
 SCENES = Conditioning.of(
     Regions.stack([regions_of(("black", a, "hat", "beach"), 0) for a in ("dog", "cat")]).to(torch.float32)
 )
 
 
-def captioner(words, seed):
+def captioner(words, seed, unfinished=()):
     torch.manual_seed(seed)
-    spec = CaptionerSpec(SCENES.regions.features.shape[2], 4 + words, torch.zeros(1, 1).long(), torch.zeros(1).long())
+    tokenizer = letters(words, unfinished)
+    spec = CaptionerSpec.of(SCENES.regions.features.shape[2], tokenizer, ())
     network = Transformer(TransformerConfig(width=16, decoder_layers=2), spec).eval()
     network.embedding.weight.data *= 4
     return network
 
 
-def search(network, unfinished=(), **config):
-    mask = torch.zeros(len(network.word_bias), dtype=torch.bool)
-    mask[list(unfinished)] = True
-    return beam_search(network, SCENES, DecodingConfig(**config), Rules(mask))
+def search(network, **config):
+    return beam_search(network, SCENES, DecodingConfig(**config))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -48,9 +48,9 @@ def test_a_wide_beam_finds_what_trying_every_caption_finds(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_caption_has_an_unknown_word_a_repeat_or_a_dangling_end(seed):
-    network = captioner(6, seed)
+    network = captioner(6, seed, unfinished=["a"])
     network.word_bias.data[[UNKNOWN, 4]] = 9
-    for beams in search(network, unfinished=[4], min_words=8, max_words=12):
+    for beams in search(network, min_words=8, max_words=12):
         tokens = beams[0].tokens
         pairs = list(itertools.pairwise(tokens))
         assert 8 <= len(tokens) <= 12 and min(tokens) > UNKNOWN and tokens[-1] != 4
@@ -79,9 +79,9 @@ def test_the_fixed_shapes_of_a_cuda_graph_change_no_caption_when_used_again(seed
 
 def test_a_favoured_word_is_written_for_its_own_image_alone():
     network, config = captioner(6, 0), DecodingConfig(min_words=1, max_words=3)
-    rules, logit_bias = Rules(torch.zeros(10, dtype=torch.bool)), torch.zeros(2, 10)
-    plain = beam_search(network, SCENES, config, rules)
+    logit_bias = torch.zeros(2, 10)
+    plain = beam_search(network, SCENES, config)
     word = next(token for token in range(4, 10) if token not in plain[1][0].tokens)
     logit_bias[1, word] = 30
-    first, second = beam_search(network, SCENES, config, rules, logit_bias)
+    first, second = beam_search(network, SCENES, config, logit_bias)
     assert first == plain[0] and word in second[0].tokens

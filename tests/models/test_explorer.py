@@ -11,6 +11,7 @@ from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 from uncap.models.training.examples import Batch
 from uncap.models.training.self_critical import SelfCritic
 from uncap.models.vision.regions import Regions
+from world import letters
 
 SIZES = {"width": 8, "heads": 2, "feed_forward": 6, "views": 3, "attention_width": 5, "residual": False}
 OBJECT, ATTRIBUTE, RELATION = range(3)
@@ -68,7 +69,7 @@ def test_equations_4_to_6():
 
 
 def network(**changes):
-    spec = CaptionerSpec(1, 12, torch.arange(4, 10)[:, None], KINDS)
+    spec = CaptionerSpec(1, letters(8), torch.arange(4, 10)[:, None], KINDS)
     return AttentionLstm(LstmConfig(**SIZES | changes), spec).eval()
 
 

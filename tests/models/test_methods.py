@@ -7,18 +7,24 @@ import pytest
 import torch
 
 from uncap.cluster.storage import Location
-from uncap.models.bundle import Bundle
 from uncap.models.card import model_card
 from uncap.models.core.devices import has_bf16
 from uncap.models.core.errors import InputError
+from uncap.models.matching.registry import MATCHERS
 from uncap.models.methods import METHODS, make_recipe
 from uncap.models.text.words import split
-from uncap.models.vision.regions import Regions
-from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.bundles import bundle_files, parse_bundle, read_bundle, write_bundle
 from uncap.pipelines.stored.store import write_shard
-from world import SCENES, make_store
+from world import SCENES, make_store, recipe_of, seen_by
 
-every_method = pytest.mark.parametrize("method", METHODS)
+KINDS = [*METHODS, *(f"matched/{by}" for by in MATCHERS if by != "terms")]
+TRAINED = [kind for kind in KINDS if recipe_of(kind).trains]
+every_method = pytest.mark.parametrize("method", KINDS)
+every_trained = pytest.mark.parametrize("method", TRAINED)
+
+
+def cut(image, regions):
+    return {role: found[:regions] for role, found in image.items()}
 
 
 @every_method
@@ -28,13 +34,13 @@ def test_it_names_the_animal_in_images_that_it_never_saw(method, trained, world)
 
 @every_method
 def test_a_caption_does_not_depend_on_its_batch(method, trained, world):
-    images, bundle = [image[: 1 + n % 3] for n, image in enumerate(world.images)], trained(method)
+    images, bundle = [cut(image, 1 + n % 3) for n, image in enumerate(world.images)], trained(method)
     assert [c.text for c in bundle.caption(images)] == [bundle.caption([one])[0].text for one in images]
 
 
 @every_method
 def test_an_image_without_regions_gets_a_status_and_no_caption(method, trained, world):
-    empty, whole = trained(method).caption([world.images[0][:0], world.images[0]])
+    empty, whole = trained(method).caption([cut(world.images[0], 0), world.images[0]])
     assert (empty.status, empty.text, whole.status) == ("nothing_detected", "", "ok")
 
 
@@ -45,12 +51,11 @@ def test_a_moved_bundle_gives_the_same_captions(method, trained, world, tmp_path
     assert moved.caption(world.images) == trained(method).caption(world.images)
 
 
-@every_method
+@every_trained
 def test_cached_decoding_gives_the_logits_of_a_whole_pass(method, trained, world):
     bundle = trained(method)
-    seen = bundle.grounding.sight(Regions.stack(world.images[:3]).to(torch.float32))
-    conditioning = bundle.recipe.build_pairing().condition(seen, bundle.grounding)
-    tokens = torch.randint(4, len(bundle.vocabulary), (3, 5), generator=torch.Generator().manual_seed(0))
+    conditioning = bundle.recipe.build_pairing().condition(seen_by(bundle, world.images[:3]), bundle.datastore)
+    tokens = torch.randint(4, len(bundle.captioner.tokenizer), (3, 5), generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         whole = bundle.captioner(conditioning, tokens, tokens > 0).view(3, 5, -1)
         decoding = bundle.captioner.begin(conditioning, 1, 5)
@@ -64,7 +69,9 @@ def test_the_paper_preset_has_the_published_sizes(method):
     assert (recipe.captioner.width, recipe.captioner.feed_forward, recipe.decoding.beams) == (512, 2048, 5)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].pairing.pairs_file != "required"])
+@pytest.mark.parametrize(
+    "method", [kind for kind in TRAINED if recipe_of(kind).build_pairing().pairs_file != "required"]
+)
 def test_shuffling_the_ids_in_the_sentences_file_changes_no_weight(method, world, tmp_path):
     names, texts = map(list, zip(*(line.split("\t") for line in world.pairs.read_text().splitlines()), strict=True))
     random.Random(0).shuffle(texts)
@@ -95,12 +102,13 @@ def test_shuffling_the_ids_of_flickr8k_changes_no_weight(world, shared, tmp_path
 
 def test_blocked_words_leave_the_corpus(world):
     bundle = world.train("matched", {"decoding.blocked": ["Dogs"], "training.epochs": 1})
-    assert "dog" not in bundle.vocabulary.words
-    assert "cat" in bundle.vocabulary.words and 3 not in bundle.datastore.tokens.values  # No unknown word stands in.
+    words = bundle.captioner.tokenizer.vocabulary.words
+    assert "dog" not in words and "cat" in words and not any("dog" in text for text in bundle.datastore.sentences)
 
 
-def test_blocked_words_and_phrases_are_barred_in_decoding(trained, world):
-    bundle = trained("matched")
+@pytest.mark.parametrize("method", ["matched", "matched/embeddings"])
+def test_blocked_words_and_phrases_are_barred_in_decoding(method, trained, world):
+    bundle = trained(method)
     free = " ".join(" ".join(split(caption.text)) for caption in bundle.caption(world.images))
     barred = bundle.caption(world.images, bundle.recipe.decoding.model_copy(update={"blocked": ("cats", "a ball")}))
     written = " ".join(" ".join(split(caption.text)) for caption in barred)
@@ -108,11 +116,12 @@ def test_blocked_words_and_phrases_are_barred_in_decoding(trained, world):
     assert " cat " not in f"{written} " and "a ball" not in written
 
 
-def test_a_bundle_says_whether_it_holds_sentences_and_can_do_without(trained, world):
-    assert "word for word" in model_card(trained("matched"))
-    assert len(world.train("matched", {"reranking.sentences": 7, "training.epochs": 1}).datastore) == 7
-    bare = world.train("matched", {"reranking.sentences": 0})
-    assert len(bare.datastore) == 0 and "word for word" not in model_card(bare)
+@pytest.mark.parametrize("method", ["matched", "matched/embeddings"])
+def test_a_bundle_says_whether_it_holds_sentences_and_can_do_without(method, trained, world):
+    assert "word for word" in model_card(trained(method))
+    assert len(world.train(method, {"reranking.sentences": 7, "training.epochs": 1}).datastore) == 7
+    bare = world.train(method, {"reranking.sentences": 0})
+    assert "word for word" not in model_card(bare) and b"is holding" not in b"".join(bundle_files(bare).values())
     assert world.named(bare, 1) >= 0.8
 
 
@@ -120,22 +129,22 @@ def test_captions_have_the_capitals_and_stops_of_the_corpus(trained, world):
     assert all(c.text[0].isupper() and c.text.endswith(".") for c in trained("matched").caption(world.images))
 
 
-@pytest.mark.parametrize("name", ["captioner.safetensors", "text.json", "bundle.json"])
+@pytest.mark.parametrize("name", ["captioner.safetensors", "captioner.json", "bundle.json"])
 def test_a_damaged_bundle_is_refused(name, trained):
-    files = trained("matched").files()
+    files = bundle_files(trained("matched"))
     files[name] = files[name][:-9]
     with pytest.raises(InputError, match="damaged"):
-        Bundle.read(files.__getitem__, "model")
+        parse_bundle(files.__getitem__, "model")
 
 
 def test_a_bundle_from_a_later_format_asks_for_an_upgrade(trained):
-    files = trained("matched").files()
-    files["bundle.json"] = files["bundle.json"].replace(b'"format_version": 1', b'"format_version": 99')
+    files = bundle_files(trained("matched"))
+    files["bundle.json"] = files["bundle.json"].replace(b'"format_version": 2', b'"format_version": 99')
     with pytest.raises(InputError, match="Upgrade uncap"):
-        Bundle.read(files.__getitem__, "model")
+        parse_bundle(files.__getitem__, "model")
 
 
-@every_method
+@every_trained
 @pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="this processor has no bf16")
 def test_in_bf16_the_gradient_is_nearly_that_of_fp32(method, world):
     def gradient(precision):
@@ -149,11 +158,7 @@ def test_in_bf16_the_gradient_is_nearly_that_of_fp32(method, world):
 
 def test_guidance_favours_the_words_of_the_sentences_that_fit_the_image(trained, world):
     bundle = trained("matched")
-    datastore, config, grounding = bundle.datastore, bundle.recipe.reranking, bundle.grounding
-    seen = grounding.sight(Regions.stack(world.images).to(torch.float32))
-    logit_bias = datastore.logit_bias(
-        datastore.neighbours(grounding.term_scores(seen.logits), config), len(bundle.vocabulary), config
-    )
+    near = bundle.datastore.neighbours(seen_by(bundle, world.images), bundle.recipe.reranking)
     animals = sorted({scene[1] for scene in SCENES})
-    best = logit_bias[:, bundle.vocabulary.encode(animals)].argmax(dim=1).tolist()
+    best = bundle.reranker.logit_bias(near)[:, bundle.captioner.tokenizer.encode(animals).values].argmax(dim=1).tolist()
     assert [animals[place] for place in best] == [scene[1] for scene in world.unseen]

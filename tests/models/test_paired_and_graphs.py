@@ -14,10 +14,11 @@ from uncap.models.text.parser import parse
 from uncap.models.text.terms import Term
 from uncap.models.text.vocabulary import START
 from uncap.models.vision.regions import Regions
+from world import letters
 
 SIZES = {"width": 8, "heads": 2, "feed_forward": 6, "views": 3, "attention_width": 5}
 OBJECT, ATTRIBUTE, RELATION = range(3)
-INVENTORY = CaptionerSpec(3, 12, torch.arange(4, 10)[:, None], torch.tensor([0, 1, 0, 2, 1, 0]))
+SPEC = CaptionerSpec(3, letters(8), torch.arange(4, 10)[:, None], torch.tensor([0, 1, 0, 2, 1, 0]))
 TOKENS = torch.tensor([[START, 5, 7]])
 
 
@@ -37,7 +38,7 @@ def scene(concepts):
     [("a2", "ic", ""), ("a3", "ci", ""), ("a4", "c", "i"), ("a5", "i", "c"), ("att-fcn", "i", "")],
 )
 def test_each_schedule_feeds_the_image_and_the_concepts_in_its_order(feeding, first, always, grain):
-    captioner, given = FedLstm(FedLstmConfig(**SIZES, feeding=feeding, grain=grain), INVENTORY).eval(), scene([0, 1, 3])
+    captioner, given = FedLstm(FedLstmConfig(**SIZES, feeding=feeding, grain=grain), SPEC).eval(), scene([0, 1, 3])
     rows = captioner.explore(given.concepts)[1][0] if grain == "fine" else captioner.embedding.weight[[4, 5, 7]]
     centred = rows.mean(dim=0) - rows.mean()
     parts = {
@@ -71,7 +72,7 @@ def test_an_images_graph_follows_its_boxes():
 
 @pytest.mark.parametrize("grain", ["none", "fine"])
 def test_padding_and_the_order_of_a_graph_change_nothing_and_its_edges_do(grain):
-    captioner = GraphAlign(GraphAlignConfig(**SIZES, grain=grain), INVENTORY).eval()
+    captioner = GraphAlign(GraphAlignConfig(**SIZES, grain=grain), SPEC).eval()
 
     def logits(*tuples):
         return captioner(scene([term for one in tuples for term in one]), TOKENS, TOKENS > 0)
@@ -97,7 +98,7 @@ def test_the_cyclegan_carries_one_cloud_onto_another():
 
 def test_the_cyclegan_and_the_captioner_leave_each_other_alone_and_only_images_are_mapped():
     captioner, image = (
-        GraphAlign(GraphAlignConfig(**SIZES, grain="none"), INVENTORY).eval(),
+        GraphAlign(GraphAlignConfig(**SIZES, grain="none"), SPEC).eval(),
         scene([0, -1, -1, 0, 1, -1]),
     )
     sentence = replace(image, unpaired=torch.tensor([[2, -1, -1]]))

@@ -12,8 +12,8 @@ PLAIN = {"pairing.attributes": False, "pairing.relationships": False}
 
 def drawn(world, method, settings=None, seed=0, **files):
     """For each sentence: its words, and the class, colour and image of each region that it is given."""
-    recipe, grounded = world.prepare(method, settings, **files)
-    pairs = grounded.examples(recipe).pairs
+    recipe, prepared = world.prepare(method, settings, **files)
+    pairs = prepared.examples(recipe).pairs
     sentences = (pairs.needs.lengths() > 0).nonzero()[:, 0]
     groups = pairs.draw(sentences, generator_of(seed)).through(pairs.groups)
     features = pairs.bank.features.float()
@@ -21,7 +21,7 @@ def drawn(world, method, settings=None, seed=0, **files):
         (CLASSES[row[: len(CLASSES)].argmax()], COLOURS[row[len(CLASSES) :].argmax()], image)
         for row, image in zip(features, pairs.origin.tolist(), strict=True)
     ]
-    words = grounded.text.corpus.words
+    words = prepared.text.corpus.words
     return pairs, [(words[s], [facts[r] for r in groups.row(n)]) for n, s in enumerate(sentences.tolist())]
 
 
@@ -99,12 +99,12 @@ def test_matching_finds_an_image_of_the_sentences_scene(world):
 
 def test_a_given_pair_keeps_its_image_and_is_repeated(world, tmp_path):
     (tmp_path / "one.csv").write_text("image,caption\n0007.jpg,A cat with a hat and nothing else.\n")
-    recipe, grounded = world.prepare(
+    recipe, prepared = world.prepare(
         "matched", {"corpus.held_out": 0}, sentences=world.sentences, pairs=tmp_path / "one.csv"
     )
     examples, number = (
-        grounded.examples(recipe),
-        grounded.text.corpus.words.index(tuple(split("A cat with a hat and nothing else"))),
+        prepared.examples(recipe),
+        prepared.text.corpus.words.index(tuple(split("A cat with a hat and nothing else"))),
     )
     regions = examples.pairs.draw(torch.tensor([number] * 20), generator_of(0)).through(examples.pairs.groups).values
     assert set(examples.pairs.origin[regions].tolist()) == {7}
@@ -121,11 +121,11 @@ def test_replaced_objects_keep_their_class_and_leave_their_image(replaced, world
 
 
 def test_without_noise_a_sentences_concepts_are_its_own_words(world, tiny):
-    recipe, grounded = world.prepare(
+    recipe, prepared = world.prepare(
         "sre-fine", {"pairing.dropped": 0, "pairing.added": 0, "pairing.prepositions": True}, tiny.store
     )
-    pairs, terms = grounded.examples(recipe).pairs, grounded.text.terms
-    number = grounded.text.corpus.sentences.index("A black dog is holding a ball on the beach.")
+    pairs, terms = prepared.examples(recipe).pairs, prepared.text.terms
+    number = prepared.text.corpus.sentences.index("A black dog is holding a ball on the beach.")
     concepts = pairs.draw(torch.tensor([number]), generator_of(0)).through(pairs.concepts).row(0)
     assert {terms[c].name: terms[c].kind for c in concepts} == {
         "black": "attribute",

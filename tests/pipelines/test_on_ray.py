@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import statistics
 from functools import partial
 
 import pytest
@@ -14,7 +16,9 @@ from safetensors.torch import load_file
 import uncap
 from uncap.cluster.storage import Location
 from uncap.pipelines import extract
+from uncap.pipelines.steps import embed
 from uncap.pipelines.steps.extraction import ShardExtractor
+from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.store import Store
 from world import SMALL, make_pictures, picture, words
 
@@ -87,7 +91,7 @@ def test_fit_leaves_a_whole_run_and_a_second_fit_changes_nothing(tiny, world, tm
     assert (said.status, said.out.strip()) == (0, str(run / "model")), said.err
     assert {"config.yaml", "metrics.jsonl", "report.html", "terms.tsv", "tensorboard", "store"} <= set(os.listdir(run))  # noqa: PTH208
     config = yaml.safe_load((run / "config.yaml").read_text())
-    assert (config["format_version"], config["settings"]["seed"], config["inputs"]["images"]["count"]) == (1, 3, 30)
+    assert (config["format_version"], config["settings"]["seed"], config["inputs"]["images"]["count"]) == (2, 3, 30)
     losses = [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert len(losses) == 3 and losses[-1] < losses[0]
     assert "finished" in uncap_says("inspect", run).out and "Limits" in (run / "model" / "README.md").read_text()
@@ -113,3 +117,29 @@ def test_two_workers_on_ray_train_reach_the_weights_of_one_process(world, tmp_pa
     two, one = load_file(f"{model}/captioner.safetensors"), world.train("matched", settings).captioner.state_dict()
     torch.testing.assert_close(two["project.weight"], one["project.weight"], atol=1e-4, rtol=0)
     assert (one["project.weight"] - world.training("matched").learner.project.weight).abs().max() > 2e-3
+
+
+def test_an_encoder_joins_a_store_as_a_part_and_the_run_needs_no_detector(tiny, tiny_encoder, world, tmp_path, caplog):
+    caplog.set_level("INFO", "uncap")
+    store = shutil.copytree(tiny.store.location.local, tmp_path / "store")
+    before = {file: file.read_bytes() for file in store.rglob("*.*")}
+    model = uncap.train(store, world.sentences, tmp_path / "run", encoder=tiny_encoder.weights, settings=SMALL)
+    assert "Embedding 40 images" in caplog.text and all(file.read_bytes() == data for file, data in before.items())
+    assert list(read_bundle(Location.of(model)).vision) == ["encoder"]
+    results = uncap.caption(model, store=store)
+    assert [row["caption"] for row in results] == uncap.load(model).caption(sorted(tiny.images.iterdir()))
+    assert 0.3 < statistics.median(row["confidence"] for row in results) < 0.7
+    caplog.clear()
+    uncap.train(store, world.sentences, tmp_path / "run", encoder=tiny_encoder.weights, settings=SMALL)
+    assert "trained already" in caplog.text and "Embedding" not in caplog.text
+
+
+def test_sentences_alone_train_a_model_that_writes_them_as_they_are(tiny, tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(embed, "FEW", 10)  # So that they are embedded on Ray Data.
+    titles = [f"H&M 3/4 Sleeve T-Shirt No. {number}, 100% Cotton" for number in range(150)]
+    (tmp_path / "titles.txt").write_text("\n".join(titles))
+    settings = SMALL | {"matching.embedded": 100}
+    model = uncap.train(
+        None, tmp_path / "titles.txt", tmp_path / "run", encoder=tiny_encoder.weights, settings=settings
+    )
+    assert re.fullmatch(r"H&M 3/4 Sleeve T-Shirt No\. \d+, 100% Cotton", uncap.load(model).caption(picture(0)))

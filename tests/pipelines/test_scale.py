@@ -11,8 +11,8 @@ from uncap.models.matching.terms import TermIndex
 from uncap.models.pairing.base import TermInputs
 from uncap.models.pairing.matched import Matched, MatchedConfig
 from uncap.pipelines.steps import survey
-from uncap.pipelines.steps.ground import ground
 from uncap.pipelines.stored.bank import FiledBank, write_part
+from uncap.pipelines.train import prepare
 from world import SCENES, make_store
 
 WIDE = {"matched": {"pairing.candidates": 20}}
@@ -37,9 +37,12 @@ def test_a_filed_bank_gives_the_regions_that_were_put_in(world, tmp_path):
 
 
 def paired(world, method, folder=None, cluster=None):
-    recipe, grounded = world.prepare(method)
-    grounded = ground(world.store, grounded.ids, grounded.text, recipe.build_pairing().term_kinds, cluster)
-    pairs = grounded.examples(recipe, folder and Location.of(folder), cluster).pairs
+    recipe, prepared = world.prepare(method)
+    pairs = (
+        prepare(prepared.images, prepared.text, recipe, cluster=cluster)
+        .examples(recipe, folder and Location.of(folder), cluster)
+        .pairs
+    )
     return pairs.tensors() | pairs.bank[torch.arange(len(pairs.bank))].tensors()
 
 
@@ -57,7 +60,7 @@ def test_so_does_pairing_on_ray_data(world, tmp_path, in_parts):
 
 
 def test_the_exact_search_is_exact_and_the_index_finds_nearly_the_same(world, tmp_path):
-    _, grounded = world.prepare("matched", store=make_store(tmp_path, SCENES * 5))
+    grounded = world.prepare("matched", store=make_store(tmp_path, SCENES * 5))[1].grounded
     inputs = TermInputs(grounded.mentions, None, grounded.grounding, grounded.survey, grounded.term_scores, list)
     exact, indexed = (Matched(MatchedConfig(searched=n, hub_sentences=0)).search(inputs) for n in (720, 72))
     fits = TermIndex(grounded.mentions, grounded.grounding.usable).fit(grounded.term_scores)
@@ -71,6 +74,6 @@ def test_the_bank_keeps_under_its_cap(method, world, tmp_path):
     store = make_store(tmp_path, SCENES * 5)
     sizes = []
     for cap in (1000, 100_000):
-        recipe, grounded = world.prepare(method, {"pairing.max_regions": cap} | WIDE.get(method, {}), store=store)
-        sizes.append(len(grounded.examples(recipe).pairs.bank))
+        recipe, prepared = world.prepare(method, {"pairing.max_regions": cap} | WIDE.get(method, {}), store=store)
+        sizes.append(len(prepared.examples(recipe).pairs.bank))
     assert 200 < sizes[0] <= 1000 < sizes[1]

@@ -5,10 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
+from pydantic import create_model
 
 import uncap
 from uncap.cluster.storage import Location
+from uncap.models.core.config import flatten, keys_of
+from uncap.models.methods import METHODS
 from uncap.pipelines.steps.settings import parse_yaml
+from uncap.pipelines.stored import migrations
+from uncap.pipelines.stored.bundles import read_bundle
 
 FORMATS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 
@@ -18,14 +24,104 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-def test_old_models_give_the_captions_that_they_gave_on_an_old_store(stored):
-    for model, captions in json.loads((stored / "captions.json").read_text()).items():
-        results = uncap.caption(stored / model, store=stored / "store")
-        assert len(results) == 144 and [row["caption"] for row in results[::13]] == captions
+@pytest.fixture
+def commands(stored):
+    return json.loads((stored / "commands.json").read_text())
 
 
-def test_an_old_run_is_known_to_be_finished(stored, caplog):
+@pytest.fixture(params=["as released", "with a new setting and a new default"])
+def upgraded(request, monkeypatch):
+    if request.param == "as released":
+        return None
+    for method in (METHODS["matched"], METHODS["matched"].by_terms):
+        reranking = method.recipe.model_fields["reranking"].default.model_copy(update={"weight": 0.0})
+        newer = create_model("Newer", __base__=method.recipe, polish=(int, 7), reranking=(type(reranking), reranking))
+        monkeypatch.setitem(vars(method), "recipe", newer)
+    monkeypatch.setitem(migrations.ADDED, "polish", 0)
+    return "polish"
+
+
+def files_of(folder):
+    return {file: file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file()}
+
+
+def captions_of(stored, model, store="store", step=13):
+    return [row["caption"] for row in uncap.caption(stored / model, store=stored / store)][::step]
+
+
+def test_old_models_give_the_captions_that_they_gave_on_an_old_store(stored, commands, upgraded):
+    expected = json.loads((stored / "captions.json").read_text()) | {"sweep/model": commands["captions"]["sweep/model"]}
+    assert {model: captions_of(stored, model) for model in expected} == expected
+    assert captions_of(stored, "fitted", "fitted/store", 1) == commands["captions"]["fitted"]
+    model = uncap.load(stored / "fitted", weights=stored / "detector", precision="fp32")
+    assert model.caption(sorted((stored / "images").iterdir())) == commands["captions"]["fitted"]
+    assert not upgraded or getattr(read_bundle(Location.of(stored / "fitted")).recipe, upgraded) == 0
+
+
+def test_finished_runs_are_left_alone_by_their_commands(stored, commands, upgraded, caplog):
     caplog.set_level("INFO", "uncap")
+    fitted = stored / "fitted"
+    before = files_of(stored / "run"), files_of(fitted / "model"), (fitted / "config.yaml").read_bytes()
     settings = parse_yaml(Location.of(stored / "run" / "config.yaml"))["settings"]
     uncap.train(stored / "store", stored / "sentences.txt", stored / "run", settings=settings)
-    assert "is trained already" in caplog.text
+    settings = commands["settings"]["fit"] | {"detector.weights": str(stored / "detector")}
+    for overwrite in (False, True):
+        uncap.fit(stored / "images", stored / "sentences.txt", fitted, settings=settings, overwrite=overwrite)
+    assert caplog.text.count("is trained already") == 3
+    assert before == (files_of(stored / "run"), files_of(fitted / "model"), (fitted / "config.yaml").read_bytes())
+
+
+def test_a_finished_sweep_is_left_alone_by_its_command(stored, commands, upgraded):
+    before = files_of(stored / "sweep" / "best"), (stored / "sweep" / "trials.csv").read_text()
+    trials = len(before[1].splitlines()) - 1
+    uncap.sweep(
+        stored / "store",
+        stored / "sentences.txt",
+        stored / "sweep",
+        trials=trials,
+        settings=commands["settings"]["sweep"],
+    )
+    assert before == (files_of(stored / "sweep" / "best"), (stored / "sweep" / "trials.csv").read_text())
+    assert captions_of(stored, "sweep/model") == commands["captions"]["sweep/model"]
+
+
+@pytest.mark.slow
+def test_an_unfinished_run_ends_as_the_release_would_have_ended_it(stored, commands, upgraded, cluster, caplog):
+    caplog.set_level("INFO", "uncap")
+    uncap.train(
+        stored / "store", stored / "sentences.txt", stored / "unfinished", settings=commands["settings"]["train"]
+    )
+    assert "Resuming from step" in caplog.text
+    last = read_bundle(Location.of(stored / "unfinished")).facts["last_epoch"]
+    assert last == pytest.approx(commands["continued"], abs=0.003)  # Processors round differently.
+    assert captions_of(stored, "unfinished")[:4] == commands["captions"]["unfinished"][:4]
+
+
+@pytest.mark.slow
+def test_an_old_sweep_takes_more_trials(stored, commands, cluster):
+    before = (stored / "sweep" / "trials.csv").read_text().splitlines()
+    uncap.sweep(
+        stored / "store",
+        stored / "sentences.txt",
+        stored / "sweep",
+        trials=len(before),
+        settings=commands["settings"]["sweep"],
+    )
+    assert (stored / "sweep" / "trials.csv").read_text().splitlines()[:-1] == before
+
+
+def test_a_setting_for_caption_time_changes_the_model_and_no_weight(stored, commands):
+    settings = commands["settings"]["fit"] | {"detector.weights": str(stored / "detector")}
+    changes = {"decoding.max_words": 4, "reranking.sentences": 9}
+    before, metrics = read_bundle(Location.of(stored / "fitted")), (stored / "fitted" / "metrics.jsonl").read_bytes()
+    uncap.fit(stored / "images", stored / "sentences.txt", stored / "fitted", settings=settings | changes)
+    after = read_bundle(Location.of(stored / "fitted"))
+    assert after.captioner.embedding.weight.equal(before.captioner.embedding.weight) and len(after.datastore) == 9
+    assert max(len(text.split()) for text in captions_of(stored, "fitted", "fitted/store", 1)) == 4
+    assert (stored / "fitted" / "metrics.jsonl").read_bytes() == metrics
+
+
+def test_every_setting_has_a_value_for_what_was_stored_without_it():
+    released = yaml.safe_load(Path(migrations.__file__).with_name("format-1-defaults.yaml").read_text())
+    known = {key for method in METHODS.values() for key in keys_of(method.recipe)}
+    assert known - flatten(released["usual"]).keys() == migrations.ADDED.keys()

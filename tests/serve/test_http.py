@@ -13,13 +13,14 @@ import uncap
 from oversized import gigapixel_header
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
+from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.stored.bundles import write_bundle
 from uncap.serve.config import Arguments
 from uncap.serve.graph import Plan
 from uncap.serve.guards import Gate
-from uncap.serve.schemas import Options, Result
+from uncap.serve.schemas import Options, Result, Wanted
 from uncap.serve.service import Service
-from uncap.serve.stages import CaptionerStage, DetectorStage
+from uncap.serve.stages import CaptionerStage, VisionStage
 from uncap.serve.web import create_app
 from world import encoded, ending_in, picture
 
@@ -29,18 +30,21 @@ CPU = torch.device("cpu")
 
 
 class InProcess:
-    def __init__(self, tiny, names):
-        self.names, self.open, self.failing = names, asyncio.Event(), False
-        self.detector = DetectorStage(tiny.identity, "fp32", 200, CPU, threads=3)
-        self.captioner = CaptionerStage(Location.of(tiny.model), tiny.identity, CPU)
+    def __init__(self, model, vision, wanted, names):
+        self.names, self.open, self.failing, self.wanted = names, asyncio.Event(), False, wanted
+        self.vision = VisionStage(vision, [wanted], "fp32", Limits(), CPU, threads=3)
+        self.captioner = CaptionerStage(Location.of(model), vision[:1], CPU)
         self.open.set()
+
+    def extract(self, images):
+        return self.vision([(image, self.wanted) for image in images])
 
     async def caption(self, name, image, options):
         await self.open.wait()
         if self.failing:
             raise RuntimeError("the replica died")
-        [detected] = self.detector([image])
-        return detected if isinstance(detected, Result) else self.captioner([(detected, options)])[0]
+        [extracted] = self.extract([image])
+        return extracted if isinstance(extracted, Result) else self.captioner([(extracted, options)])[0]
 
     async def ready(self):
         return not self.failing
@@ -48,8 +52,9 @@ class InProcess:
 
 @pytest.fixture
 def served(tiny):
-    def client(settings=None, gate=None, names=("default",), peer="127.0.0.1"):
-        service = Service(InProcess(tiny, names), Arguments.of({"model": "m", "settings": settings}).settings)
+    def client(settings=None, gate=None, names=("default",), peer="127.0.0.1", models=None):
+        models = models or InProcess(tiny.model, [tiny.identity], Wanted((0,)), names)
+        service = Service(models, Arguments.of({"model": "m", "settings": settings}).settings)
         made = TestClient(create_app(service, gate or Gate((), False)), "http://localhost", client=(peer, 1))
         made.service = service
         return made
@@ -77,17 +82,33 @@ def test_a_result_has_its_regions_in_pixels_and_follows_the_options(served):
     assert all(x <= 96 and y <= 64 for x, y in corners) and max(x for x, _ in corners) > 1
 
 
+def test_a_model_of_embeddings_gets_its_regions_from_a_detector_unless_they_are_turned_off(served, tiny, tiny_encoder):
+    given = {"model": str(tiny_encoder.model), "settings": {"detector.weights": tiny.settings["detector.weights"]}}
+    plan = Plan.of(given)
+    assert [model.name for model in plan.vision] == ["siglip", "owlvit"]
+    assert Plan.of(given | {"settings": {"serve.regions": False}}).vision == plan.vision[:1]
+    models = InProcess(tiny_encoder.model, [plan.vision[0], tiny.identity], plan.wanted["default"], ["default"])
+    asked = [(served(models=models), ""), (served(models=models), "?regions=false")]
+    asked.append((served({"serve.regions": False}, models=models), ""))
+    results = [client.post(f"/v1/captions{query}", content=IMAGES[0]).json()["results"][0] for client, query in asked]
+    assert [bool(result["regions"]) for result in results] == [True, False, False]
+    assert {result["caption"] for result in results} == {
+        uncap.load(tiny_encoder.model, precision="fp32").caption(IMAGES[0])
+    }
+    assert 0 < results[0]["confidence"] < 1
+
+
 def test_a_corrupt_image_fails_alone_in_its_request_and_in_its_batch(served):
     client, sent = served(), [IMAGES[0], TRUNCATED, gigapixel_header(), IMAGES[1]]
     results = client.post("/v1/captions", files=[("file", ("x", data)) for data in sent]).json()["results"]
     assert [result["status"] for result in results] == ["ok", "unreadable", "unreadable", "ok"]
     assert "megapixels" in results[2]["reason"]
-    assert [isinstance(one, Result) for one in client.service.models.detector(sent)] == [False, True, True, False]
+    assert [isinstance(one, Result) for one in client.service.models.extract(sent)] == [False, True, True, False]
 
 
 def test_a_batch_may_mix_options(served):
     models = served().service.models
-    requests = list(zip(models.detector(IMAGES), [Options(max_words=3), Options(), Options(beams=1)], strict=True))
+    requests = list(zip(models.extract(IMAGES), [Options(max_words=3), Options(), Options(beams=1)], strict=True))
     assert [r.caption for r in models.captioner(requests)] == [models.captioner([one])[0].caption for one in requests]
 
 
@@ -191,10 +212,10 @@ def test_a_lost_replica_is_a_retryable_error_and_not_ready(served):
 
 
 def test_a_replaced_bundle_is_taken_up_only_once_it_is_whole(served, tiny, tmp_path):
-    place, [detected] = shutil.copytree(tiny.model, tmp_path / "model"), served().service.models.detector(IMAGES[:1])
-    stage, request = CaptionerStage(Location.of(place), tiny.identity, CPU), [(detected, Options())]
+    place, [detected] = shutil.copytree(tiny.model, tmp_path / "model"), served().service.models.extract(IMAGES[:1])
+    stage, request = CaptionerStage(Location.of(place), [tiny.identity], CPU), [(detected, Options())]
     ending_in("!", tiny.model, tmp_path / "new")
-    for name, stop in (("bundle.json", "."), ("text.json", "!")):
+    for name, stop in (("bundle.json", "."), ("captioner.json", "!")):
         shutil.copy(tmp_path / "new" / name, place)
         stage.reload()
         assert stage(request)[0].caption.endswith(stop)

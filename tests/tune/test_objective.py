@@ -5,21 +5,22 @@ import pytest
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.methods import METHODS, make_recipe
-from uncap.models.text.corpus import Corpus, CorpusConfig
 from uncap.tune.objective import Judge
 from uncap.tune.spaces import default_point, make_space
 from world import FORMS
 
 
-def test_a_trained_model_beats_a_constant_a_list_of_nouns_and_shuffled_captions(trained, world):
-    bundle = trained("matched")
-    held_out = Corpus(world.sentences.read_text().splitlines()[::3], CorpusConfig())
-    judge = Judge.pair_free(world.images, held_out, world.prepare("matched")[1], nested=True)
+@pytest.mark.parametrize("method", ["matched", "matched/embeddings"])
+def test_a_trained_model_beats_a_constant_a_list_of_nouns_and_shuffled_captions(method, trained, world, tmp_path):
+    bundle = trained(method)
+    (tmp_path / "held.txt").write_text("\n".join(world.sentences.read_text().splitlines()[::3]))
+    recipe, held_out = world.prepare(method, sentences=tmp_path / "held.txt")
+    judge = Judge.pair_free(world.images, held_out.matching_inputs(recipe))
     captions = bundle.caption(world.images)
     texts = [caption.text for caption in captions]
     cheats = [
         [FORMS[0].format(*world.unseen[0])] * len(texts),
-        [" ".join(region.term for region in caption.regions) for caption in captions],
+        [" ".join(scene[1:]) for scene in world.unseen],
         random.Random(0).sample(texts, len(texts)),
     ]
     assert all(judge(texts) > 1.5 * judge(cheat) > 0 for cheat in cheats)
@@ -34,7 +35,7 @@ def test_references_give_cider_itself(world):
 def test_each_method_has_a_space_that_holds_its_defaults_and_not_what_was_fixed(method):
     recipe = make_recipe({"method": method})
     space = make_space(None, recipe, {"captioner.dropout"})
-    assert len(space) >= 4 and "captioner.dropout" not in space and default_point(space, recipe).keys() == space.keys()
+    assert len(space) >= 3 and "captioner.dropout" not in space and default_point(space, recipe).keys() == space.keys()
 
 
 def space_of(text, tmp_path):
@@ -59,8 +60,15 @@ def test_a_users_space_may_be_nested_and_write_numbers_any_way(tmp_path):
         "seed: 3",
         "seed: {low: 3, high: 1}",
         "captioner.width: [7]",
+        "matching.by: [terms, both]",
     ],
 )
 def test_a_bad_space_is_named(text, tmp_path):
     with pytest.raises(InputError, match=r"space\.yaml"):
         space_of(text, tmp_path)
+
+
+def test_a_setting_that_changes_the_terms_cannot_be_searched(tmp_path):
+    (file := tmp_path / "space.yaml").write_text("pairing.attributes: [true, false]")
+    with pytest.raises(InputError, match="trials share one list"):
+        make_space(Location.of(file), make_recipe({"method": "object-centric"}), ())

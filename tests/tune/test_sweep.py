@@ -57,6 +57,6 @@ def test_trials_on_two_workers_judged_by_references_say_that_pairs_were_used(wor
     assert "Pairs were used" in caplog.text and "references" in model.facts["chosen"]
     assert model.facts["coverage"]["images"] == len(SCENES) - 20
     assert float(trials_of(tmp_path / "sweep")[0]["objective"]) > 1
-    assert yaml.safe_load((tmp_path / "sweep" / "sweep.yaml").read_text())["format_version"] == 1
+    assert yaml.safe_load((tmp_path / "sweep" / "sweep.yaml").read_text())["format_version"] == 2
     with pytest.raises(ValueError, match="differs in its settings"):
         uncap.sweep(store, world.sentences, tmp_path / "sweep", **options, seed=1)

@@ -15,10 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.weights import quiet_loading, remembered
-from uncap.models.text.generic import generic_terms
 from uncap.models.vision.base import SQUARE, VisionIdentity, standardise
 from uncap.models.vision.detectors.base import Detector
 from uncap.models.vision.layers import Layers, Shape, quantised

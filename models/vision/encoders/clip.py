@@ -7,18 +7,19 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from uncap.models.vision.encoders.base import Encoder
+from uncap.models.vision.encoders.two_towers import TwoTowers
 
 _TOWER = {"num_hidden_layers": 12, "layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"}
 
 
-class Clip(Encoder):
+class Clip(TwoTowers):
     preprocessing = "centre-crop-1"
     usual = {
         "vision": _TOWER | {"num_attention_heads": 12, "image_size": 224},
         "text": _TOWER | {"num_attention_heads": 8, "max_position_embeddings": 77},
     }
     causal = True
+    unrelated = 0.22
 
     @property
     def widths(self) -> tuple[int, int]:

@@ -4,16 +4,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uncap.models.vision.encoders.base import Encoder
+from uncap.models.vision.encoders.two_towers import TwoTowers
 from uncap.models.vision.layers import activate
 
 _TOWER = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
 
 
-class Siglip(Encoder):
+class Siglip(TwoTowers):
     preprocessing = "square-1"
     usual = {"vision": _TOWER | {"image_size": 224}, "text": _TOWER | {"max_position_embeddings": 64}}
     causal = False
+    unrelated = 0.08
 
     @property
     def widths(self) -> tuple[int, int]:

@@ -2,23 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 import typer
 from typer import Argument, Option
 
 import uncap
-from uncap.arguments import at, maybe
+from uncap.arguments import as_settings, at, maybe
 from uncap.cli import options as o
 from uncap.models.core.errors import InputError
+from uncap.options import (
+    AddressOption,
+    CaptionCommandOptions,
+    ColumnOption,
+    EvaluateOptions,
+    ExtractOptions,
+    FitOptions,
+    InspectOptions,
+    ServeOptions,
+    SweepOptions,
+    TrainOptions,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-
-def _arguments(given: dict[str, Any], **changed: Any) -> dict[str, Any]:
-    """A command's own arguments, from `locals()`, as the API takes them."""
-    passed = {name: value for name, value in given.items() if name != "verbose"}
-    return passed | {"settings": o.parse_settings(given["settings"])} | changed
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,10 +45,8 @@ def _uncap(
 
 
 @app.command()
-def demo(
-    out: Annotated[str, Option(metavar="DIR", help="Where to put its files.")] = "uncap-demo",
-    verbose: o.Verbose = False,
-) -> None:
+@o.with_flags()
+def demo(out: Annotated[str, Option(metavar="DIR", help="Where to put its files.")] = "uncap-demo") -> None:
     """Run the whole pipeline on a toy example."""
     from uncap.demo import run_demo
 
@@ -50,46 +54,24 @@ def demo(
 
 
 @app.command()
+@o.with_flags()
 def fit(
     images: o.Images,
     out: o.RunFolder,
     sentences: o.Sentences = None,
-    settings: o.Settings = None,
     store: Annotated[
-        str | None, Option("--store", metavar="STORE", help="Keep the regions here, not in RUN/store.")
+        str | None, Option("--store", metavar="STORE", help="Keep what is extracted here, not in RUN/store.")
     ] = None,
-    detector: o.Detector = None,
-    classes: o.Classes = None,
-    sample: o.Sample = None,
-    prune: o.Prune = False,
-    precision: o.Precision = "auto",
-    method: o.Method = None,
-    preset: o.Preset = None,
-    language: o.Language = None,
-    dictionary: o.Dictionary = None,
-    terms: o.Terms = None,
-    pairs: o.Pairs = None,
-    relationships: o.Relationships = None,
-    labels: o.Labels = None,
-    block: o.Block = None,
-    column: o.Column = None,
-    split: o.Split = None,
-    exclude: o.Exclude = None,
-    workers: o.Workers = None,
-    seed: o.Seed = None,
-    overwrite: o.Overwrite = False,
-    config: o.ConfigFile = None,
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[FitOptions],
 ) -> None:
     """Learn a captioner from images and sentences: extract, then train."""
-    print(uncap.fit(**_arguments(locals())))
+    print(uncap.fit(images, sentences, out, store=store, **options))
 
 
 @app.command()
+@o.with_flags()
 def extract(
-    out: Annotated[str, Option(metavar="STORE", help="The region store to make or bring up to date.")],
-    settings: o.Settings = None,
+    out: Annotated[str, Option(metavar="STORE", help="The store to make or bring up to date.")],
     images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
     from_features: Annotated[
         str | None, Option(metavar="FILE", help="Import bottom-up TSV, or a folder of .npz.")
@@ -98,110 +80,78 @@ def extract(
         str | None, Option(metavar="FILE", help="The imported attributes' names, one a line.")
     ] = None,
     labels: Annotated[str | None, Option(metavar="FILE", help="Each box's class, for features without any.")] = None,
-    detector: o.Detector = None,
-    classes: o.Classes = None,
-    sample: o.Sample = None,
-    prune: o.Prune = False,
-    precision: o.Precision = "auto",
-    config: o.ConfigFile = None,
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    for_method: Annotated[
+        str | None, Option("--for", metavar="METHOD", help="Extract only what this method needs.")
+    ] = None,
+    **options: Unpack[ExtractOptions],
 ) -> None:
-    """Detect the objects in images, once, into a region store."""
-    print(uncap.extract(**_arguments(locals())))
+    """Embed images and detect their objects, once, into a store."""
+    store = uncap.extract(
+        images, out, from_features=from_features, attributes=attributes, labels=labels, for_method=for_method, **options
+    )
+    print(store)
 
 
 @app.command()
+@o.with_flags()
 def train(
-    store: o.Store,
     out: o.RunFolder,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help=f"{o.STORE_HELP} Without one, it needs no image.")
+    ] = None,
     sentences: o.Sentences = None,
-    settings: o.Settings = None,
-    method: o.Method = None,
-    preset: o.Preset = None,
-    language: o.Language = None,
-    dictionary: o.Dictionary = None,
-    terms: o.Terms = None,
-    pairs: o.Pairs = None,
-    relationships: o.Relationships = None,
-    labels: o.Labels = None,
-    block: o.Block = None,
-    column: o.Column = None,
-    split: o.Split = None,
-    exclude: o.Exclude = None,
-    workers: o.Workers = None,
-    seed: o.Seed = None,
-    overwrite: o.Overwrite = False,
-    config: o.ConfigFile = None,
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[TrainOptions],
 ) -> None:
-    """Train a captioner on a region store and sentences."""
-    print(uncap.train(**_arguments(locals())))
+    """Train a captioner on sentences, and on a store of images if there is one."""
+    print(uncap.train(store, sentences, out, **options))
 
 
 @app.command()
+@o.with_flags(workers="Training workers for each trial.")
 def tune(
-    store: o.Store,
+    store: Annotated[str, Option("--store", metavar="STORE", help=o.STORE_HELP)],
     out: Annotated[str, Option(metavar="SWEEP", help="The sweep's folder. The best model goes into SWEEP/model.")],
     sentences: o.Sentences = None,
-    settings: o.Settings = None,
     trials: Annotated[int, Option(metavar="N", help="How many trials the sweep should have in the end.")] = 16,
     space: Annotated[str | None, Option(metavar="YAML", help="The settings to search, and their ranges.")] = None,
     references: Annotated[
         str | None, Option(metavar="FILE", help="Judge trials by CIDEr on these images of the store. This uses pairs.")
     ] = None,
-    method: o.Method = None,
-    preset: o.Preset = None,
-    language: o.Language = None,
-    dictionary: o.Dictionary = None,
-    terms: o.Terms = None,
-    pairs: o.Pairs = None,
-    relationships: o.Relationships = None,
-    labels: o.Labels = None,
-    block: o.Block = None,
-    column: o.Column = None,
-    split: o.Split = None,
-    exclude: o.Exclude = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Training workers for each trial.")] = None,
-    seed: o.Seed = None,
-    config: o.ConfigFile = None,
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[SweepOptions],
 ) -> None:
     """Search for better settings, without a single pair."""
-    print(uncap.sweep(**_arguments(locals())))
+    print(uncap.sweep(store, sentences, out, trials=trials, space=space, references=references, **options))
 
 
 @app.command()
+@o.with_flags()
 def serve(
     model: Annotated[
         list[str], Option(metavar="[NAME=]BUNDLE", help="A trained model. Repeat it, with names, for several.")
     ],
-    settings: o.Settings = None,
     host: Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option("--port", metavar="PORT", min=1, max=65535, help="The port.")] = 8000,
     keys_file: Annotated[str | None, Option(metavar="FILE", help="Bearer keys, one a line. Or set UNCAP_KEYS.")] = None,
     allow_anyone: Annotated[bool, Option("--allow-anyone", help="Serve beyond loopback without a key.")] = False,
-    precision: o.Precision = "auto",
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[ServeOptions],
 ) -> None:
     """Serve captions over HTTP, with a web page."""
-    uncap.deploy(**_arguments(locals(), model=o.parse_models(model)))
+    uncap.deploy(o.parse_models(model), host=host, port=port, keys_file=keys_file, allow_anyone=allow_anyone, **options)
 
 
 @app.command()
+@o.with_flags(settings=None)
 def caption(
-    model: Annotated[str, Option(metavar="BUNDLE", help="A trained model, such as run/model.")],
+    model: Annotated[str | None, Option(metavar="BUNDLE", help="A trained model, such as run/model.")] = None,
+    sentences: Annotated[
+        str | None, Option(metavar="FILE", help="Instead of a model: answer with the best of these sentences.")
+    ] = None,
     words: Annotated[
         list[str] | None,
         Argument(metavar="[IMAGE]... [KEY=VALUE]...", help="Image files, and settings such as decoding.beams=3."),
     ] = None,
     images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
-    store: Annotated[
-        str | None, Option("--store", metavar="STORE", help="Caption the images of a region store.")
-    ] = None,
+    store: Annotated[str | None, Option("--store", metavar="STORE", help="Caption the images of a store.")] = None,
     out: Annotated[
         str | None,
         Option(metavar="FILE", help="Write .json (COCO results), .jsonl, .csv, .parquet or metadata.jsonl."),
@@ -209,10 +159,7 @@ def caption(
     sidecars: Annotated[bool, Option("--sidecars", help="Write a .txt file beside each image.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files and metadata.jsonl.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write a gallery.")] = None,
-    block: o.Block = None,
-    precision: o.Precision = "auto",
-    address: o.Address = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[CaptionCommandOptions],
 ) -> None:
     """Caption images. Unless they go to files, the captions are printed, each after its image and a tab."""
     settings = [word for word in words or [] if o.is_setting(word) and not Path(word).is_file()]
@@ -221,18 +168,17 @@ def caption(
         raise InputError(
             f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes."
         )
+    options["settings"] = o.parse_settings(settings)
     results = uncap.caption(
         model,
         files or images,
+        sentences=sentences,
         store=store,
         out=out,
         sidecars=sidecars,
         overwrite=overwrite,
         html=html,
-        block=block,
-        precision=precision,
-        settings=o.parse_settings(settings),
-        address=address,
+        **options,
     )
     if out is None and not sidecars:
         for result in results:
@@ -240,10 +186,10 @@ def caption(
 
 
 @app.command()
+@o.with_flags()
 def evaluate(
     captions: Annotated[str, Option(metavar="FILE", help="One caption an image, as from uncap caption.")],
     references: Annotated[str, Option(metavar="FILE", help="What people wrote about the same images.")],
-    settings: o.Settings = None,
     language: Annotated[str, Option(metavar="CODE", help="The captions' language, such as fr or zh.")] = "en",
     metrics: Annotated[
         list[str] | None, Option("--metric", metavar="NAME", help="Also wmd, graph or spice. Repeat it for several.")
@@ -255,35 +201,38 @@ def evaluate(
     sentences: Annotated[
         str | None, Option(metavar="FILE", help="The corpus, to count captions copied from it.")
     ] = None,
-    column: o.Column = None,
-    split: o.Split = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write a page of the best and worst captions.")] = None,
     images: Annotated[str | None, Option(metavar="SRC", help="The pictures for --html.")] = None,
     against: Annotated[
         str | None, Option(metavar="FILE", help="Other captions of the same images, to compare with.")
     ] = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[EvaluateOptions],
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr."""
-    arguments = _arguments(locals(), metrics=metrics or ())
-    del arguments["as_json"]
-    scores = uncap.evaluate(**arguments)
+    scores = uncap.evaluate(
+        captions,
+        references,
+        language=language,
+        metrics=metrics or (),
+        instances=instances,
+        synonyms=synonyms,
+        sentences=sentences,
+        against=against,
+        html=html,
+        images=images,
+        **options,
+    )
     print(json.dumps(scores) if as_json else "\n".join(f"{name:<16} {value:.3f}" for name, value in scores.items()))
 
 
 @app.command()
+@o.with_flags()
 def inspect(
     path: Annotated[str | None, Argument(metavar="[STORE | RUN | BUNDLE]", help="What to describe.")] = None,
     store: Annotated[str | None, Option("--store", metavar="STORE", help="The store for --sentences.")] = None,
     sentences: Annotated[str | None, Option(metavar="FILE", help="Say how well the store covers these.")] = None,
-    method: o.Method = None,
-    language: o.Language = None,
-    dictionary: o.Dictionary = None,
-    terms: o.Terms = None,
-    column: o.Column = None,
-    split: o.Split = None,
-    verbose: o.Verbose = False,
+    **options: Unpack[InspectOptions],
 ) -> None:
     """Describe a store, a run or a model, or how well a store covers a corpus."""
     if (path is None) == (store is None):
@@ -296,21 +245,27 @@ def inspect(
     if sentences is None:
         print(describe(place))
     else:
-        recipe = gather("inspect", ("corpus",), None, None, {"method": method, "corpus.language": language}).recipe
-        files = TextFiles(at(sentences), terms=maybe(terms), dictionary=maybe(dictionary), column=column, split=split)
+        recipe = gather("inspect", ("corpus",), None, None, as_settings(options)).recipe
+        files = TextFiles(
+            at(sentences),
+            terms=maybe(options["terms"]),
+            dictionary=maybe(options["dictionary"]),
+            column=options["column"],
+            split=options["split"],
+        )
         print(describe_coverage(place, files, recipe))
 
 
 @app.command()
+@o.with_flags()
 def data(
     name: Annotated[str, Argument(metavar="NAME", help="coco or flickr8k to fetch that, or unpair for your own set.")],
     out: Annotated[str, Option(metavar="DIR", help="Where the split goes.")],
     images: Annotated[str | None, Option(metavar="SRC", help="For unpair: the images.")] = None,
     pairs: Annotated[str | None, Option(metavar="FILE", help="For unpair: their captions.")] = None,
-    column: o.Column = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Fetch the publisher's files from here instead.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Decides which images go to which side.")] = 0,
-    verbose: o.Verbose = False,
+    **options: Unpack[ColumnOption],
 ) -> None:
     """Split a paired set into images, sentences about other images, and a test set."""
     from uncap.cluster.claims import claimed
@@ -320,7 +275,7 @@ def data(
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.steps import unpair
 
-    limits = Limits()
+    limits, column = Limits(), options["column"]
     if name != "unpair":
         if images or pairs or column:
             raise InputError("--images, --pairs and --column are for your own set. Write `uncap data unpair`.")
@@ -336,11 +291,12 @@ def data(
 
 
 @app.command()
-def doctor(address: o.Address = None, verbose: o.Verbose = False) -> None:
+@o.with_flags()
+def doctor(**options: Unpack[AddressOption]) -> None:
     """Check versions, devices, Java, the cluster and the model cache."""
     from uncap.doctor import examine
 
-    findings = list(examine(address))
+    findings = list(examine(options["address"]))
     for finding in findings:
         print(f"{finding.state:<8} {finding.subject:<14} {finding.detail}")
     if any(finding.state == "problem" for finding in findings):

@@ -1,13 +1,19 @@
-"""The options that several commands share."""
+"""From a command's shared options to flags, and from words of the command line to settings."""
 
+import functools
+import inspect
 import logging
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from uncap.models.core.errors import InputError
+from uncap.models.core.options import Flag
+from uncap.options import Place, unpacked, with_parameters
 
 _SETTING = re.compile(r"([a-z_.]+)=(.*)", re.DOTALL)
 
@@ -53,47 +59,35 @@ Sentences = Annotated[
     str | None, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")
 ]
 RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
-Detector = Annotated[str | None, Option(metavar="NAME", help="owlvit (the default), detr or detectron2.")]
-Classes = Annotated[
-    str | None, Option(metavar="FILE", help="Class names, one a line, for detectron2 or imported features.")
-]
-Relationships = Annotated[
-    str | None, Option(metavar="FILE", help="A scene-graph detector's output, for object-centric.")
-]
-Labels = Annotated[
-    str | None, Option(metavar="FILE", help="Tags of some of the images, to train a concept extractor on.")
-]
-Sample = Annotated[int | None, Option(metavar="N", help="Detect only N of the images, to try things first.")]
-Prune = Annotated[bool, Option("--prune", help="Drop stored images that the source no longer has.")]
-Precision = Annotated[str, Option(metavar="NAME", help="The detector's: auto, fp32, bf16, fp16 or int8.")]
-Method = Annotated[
-    str | None,
-    Option(metavar="NAME", help="matched (the default), object-centric, sre-fine, sre-coarse, or a baseline."),
-]
-Preset = Annotated[str | None, Option(metavar="NAME", help="paper: the method's published recipe.")]
-Terms = Annotated[str | None, Option(metavar="FILE", help="What to look for, instead of the corpus's own terms.")]
-Language = Annotated[
-    str | None, Option(metavar="CODE", help="The sentences' language, such as fr or zh. By default en.")
-]
-Dictionary = Annotated[str | None, Option(metavar="FILE", help="Their words' English: MUSE, CC-CEDICT or two columns.")]
-Pairs = Annotated[str | None, Option(metavar="FILE", help="Captions of some of the images, with their ids.")]
-Block = Annotated[str | None, Option(metavar="FILE", help="Words and phrases, one a line, that no caption may hold.")]
-Store = Annotated[str, Option("--store", metavar="STORE", help="A region store from uncap extract.")]
-Column = Annotated[str | None, Option(metavar="NAME", help="The column of text, by name or number.")]
-Split = Annotated[str | None, Option(metavar="NAME", help="The split to read, if the file has splits, or all.")]
-Exclude = Annotated[
-    str | None,
-    Option(
-        metavar="PATH",
-        help="Leave out these images and their sentences: a folder, references or a list of ids.",
-    ),
-]
-Workers = Annotated[int | None, Option(metavar="N", help="Training workers. By default one a GPU, or else one.")]
-Seed = Annotated[int | None, Option(metavar="N", help="The random seed. By default 0.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a run that had other settings or inputs.")]
-ConfigFile = Annotated[str | None, Option(metavar="YAML", help="A file of settings, or a run's config.yaml.")]
-Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join. By default RAY_ADDRESS.")]
-Settings = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as limits.megapixels=50.")
-]
+STORE_HELP = "A store from uncap extract."
 Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and where Ray's logs are.", callback=_be_verbose)]
+
+
+def _as_flag(name: str, kind: Any, flag: Flag) -> inspect.Parameter:
+    if name == "settings":
+        annotation: Any = Annotated[list[str] | None, Argument(metavar=flag.metavar, help=flag.help)]
+    else:
+        option = Option(f"--{name.replace('_', '-')}", metavar=flag.metavar, help=flag.help)
+        annotation = Annotated[str | None if kind == Place | None else kind, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation)
+
+
+def with_flags(**helps: str | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command --verbose, and a flag for each of its `**options`: with other help, or for None, no flag."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own, options = unpacked(command)
+        flags = [
+            _as_flag(name, kind, replace(flag, help=helps.get(name) or flag.help))
+            for name, (kind, flag) in options.items()
+            if helps.get(name, "") is not None
+        ]
+
+        @functools.wraps(command)
+        def call(verbose: bool, **given: Any) -> None:
+            command(**given | ({"settings": parse_settings(given["settings"])} if "settings" in given else {}))
+
+        verbose = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+        return with_parameters(call, [*own, *flags, verbose])
+
+    return decorate
