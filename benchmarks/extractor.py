@@ -32,8 +32,8 @@ def mean_average_precision(scores: Tensor, truth: Tensor) -> float:
 def main() -> None:
     arguments = parser_with_sets(__doc__).parse_args()
     data, recipe = read_sets(arguments)["coco"], make_recipe({"method": "sre-fine"})
-    data.extract()
-    store = data.store("test")
+    data.extract("detector")
+    store = data.parts("test", "detector").first
     text = read_corpus(TextFiles(data.file("references"), labels=data.file("instances")), recipe, Limits())
     assert text.labels
     labelled = {store.ids[place]: held for place, held in labels_by_place(text.labels, store.ids).items()}

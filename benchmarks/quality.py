@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from rows import UNTRAINED, Row, RowRunner
+from rows import Row, RowRunner
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
@@ -26,22 +26,28 @@ _SHARES = ("Distinct", "Copied", "Coverage", "Graph_colour_right")
 def rows_of(
     table: dict[str, Any], sets: dict[str, DataSet], seeds: int | None, preset: str | None
 ) -> dict[str, list[Row]]:
-    """A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`. A preset replaces the table's sizes."""
+    """A row's keys are settings, but for `set`, `seeds`, `system`, `pairs` and `strangers`.
+
+    A preset replaces the table's sizes.
+    """
     slow, found = tuple(name for name in _SLOW if any(column.startswith(name) for column in table["columns"])), {}
     for name, given in table["rows"].items():
         settings = {"set": table["set"], "seeds": table["seeds"]} | ({} if preset else table.get("sizes", {})) | given
         data, system, pairs = sets[settings.pop("set")], settings.pop("system", "trained"), settings.pop("pairs", 0)
-        count = settings.pop("seeds")
+        count, strangers = settings.pop("seeds"), sets.get(settings.pop("strangers", None))
+        untrained = system == "constant" or settings.get("method") == "retrieval"
         found[name] = [
             Row(
                 data,
                 settings | {"seed": seed},
-                None if system in UNTRAINED else preset,
+                None if untrained else preset,
                 system,
                 pairs,
                 tuple(name for name in slow if not seed or name == "Graph"),
+                "Sure half" in table["columns"],
+                strangers,
             )
-            for seed in range(1 if system in UNTRAINED else seeds or count)
+            for seed in range(1 if untrained else seeds or count)
         ]
     return found
 
@@ -79,8 +85,11 @@ def run(rows: list[Row], most_workers: int | None) -> None:
     for row in {row.result: row for row in rows}.values():
         by_model[row.model].append(row)
     with Cluster() as cluster:
-        for data in {(row.data.place("images"), row.data.place("test")): row.data for row in rows}.values():
-            data.extract()
+        needed = [
+            (data, role) for row in rows for data in filter(None, (row.data, row.strangers)) for role in row.roles
+        ]
+        for data, role in {(d.place("images", r), d.place("test", r)): (d, r) for d, r in needed}.values():
+            data.extract(role)
         workers = inference_workers(nodes_of(cluster), len(by_model))
         workers = replace(workers, count=min(workers.count, most_workers), cpus=1) if most_workers else workers
         with progress("Rows", len(rows)) as advance:

@@ -16,8 +16,9 @@ def main() -> None:
     parser.add_argument("set")
     arguments = parser.parse_args()
     data = read_sets(arguments)[arguments.set]
-    data.extract()
-    store, text = data.store("images"), read_corpus(TextFiles(data.file("sentences")), make_recipe({}), Limits())
+    data.extract("detector")
+    store, recipe = data.parts("images", "detector").first, make_recipe({"matching.by": "terms"})
+    text = read_corpus(TextFiles(data.file("sentences")), recipe, Limits())
     grounded = ground(store, store.ids, text, "phrases")
     inputs = TermInputs(
         grounded.mentions, torch.empty(0), grounded.grounding, grounded.survey, grounded.term_scores, list

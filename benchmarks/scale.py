@@ -39,13 +39,13 @@ TRAINING: dict[str, str | None] = {
     "an epoch of 5,000 sentences": "Epoch 1 of",
     "bundle and report": None,
 }
-SETTINGS = ("training.epochs=1", "training.max_epoch=5000")
+SETTINGS = ("matching.by=terms", "training.epochs=1", "training.max_epoch=5000")
 
 
 def synthetic_store(real: Store, place: Location, images: int, regions: int) -> None:
     if (place / "manifest.json").exists():
         return
-    rows, store = list(real.rows()), Store(place, real.detector, [], [])
+    rows, store = list(real.rows()), Store(place, real.model, [], [])
     generator = torch.Generator().manual_seed(0)
     noise = 0.015 * torch.randn(4099, rows[0].regions.features.shape[1], generator=generator)
     size = min(max(images // 256, 16), 256)  # As extraction would choose.

@@ -27,7 +27,7 @@ from uncap.pipelines import extract
 def post(port: int, body: Any, headers: dict[str, str] | None = None) -> tuple[int, Any]:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before the body ends.
-            connection.request("POST", "/v1/captions", body, headers or {})
+            connection.request("POST", "/v1/captions?regions=false", body, headers or {})
         response = connection.getresponse()
         return response.status, json.loads(response.read())
 
@@ -113,7 +113,9 @@ def main() -> None:
     print(processor())
     expected, detecting = offline(arguments.model, files, arguments.precision)
     model = uncap.load(arguments.model, precision=arguments.precision)
-    regions = model._detector.extract([model._detector.read(image)[0] for image in images[:16]]) * 4
+    regions = [
+        {role: one.extract([one.read(image)[0]])[0] for role, one in model._vision.items()} for image in images[:16]
+    ] * 4
     model.caption(images[0])
     offline_rate = 1 / (1 / detecting + timed(model._bundle.caption, regions)[0] / len(regions))
 

@@ -10,6 +10,8 @@ import yaml
 import uncap
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
+from uncap.models.vision.base import Role
+from uncap.pipelines.stored.parts import Parts
 from uncap.pipelines.stored.store import Store
 
 
@@ -29,29 +31,30 @@ class DataSet:
     def language(self) -> str:
         return str(self.facts.get("language", "en"))
 
-    def extraction(self, role: str) -> dict[str, Any]:
-        """The settings that a store is extracted with. The test images may have a precision of their own."""
-        precision = self.facts.get("test_precision" if role == "test" else "precision", self.facts.get("precision"))
-        detector = {"name": self.facts.get("detector", "owlvit"), "size": self.facts.get("size", 512)}
-        return {"detector": detector, "precision": precision or "auto"}
+    def extraction(self, side: str, role: Role) -> dict[str, Any]:
+        """The options that a store is extracted with. The test images may have a precision of their own."""
+        precision = self.facts.get("test_precision" if side == "test" else "precision", self.facts.get("precision"))
+        options = {"for_method": "retrieval", "encoder": self.facts.get("encoder")}
+        if role == "detector":
+            detector = {
+                "detector.name": self.facts.get("detector", "owlvit"),
+                "detector.size": self.facts.get("size", 512),
+            }
+            options = {"for_method": "object-centric", "settings": detector}
+        return options | {"precision": precision or "auto"}
 
-    def place(self, role: str) -> Path:
-        return self.work / "stores" / f"{Path(self.facts[role]).name}-{digest(self.facts[role], self.extraction(role))}"
+    def place(self, side: str, role: Role) -> Path:
+        """`side` is "images" or "test"."""
+        key = digest(self.facts[side], self.extraction(side, role))
+        return self.work / "stores" / f"{self.facts[side].replace('/', '-')}-{role}-{key}"
 
-    def extract(self) -> None:
-        for role in ("images", "test"):
-            asked = self.extraction(role)
-            name, size = asked["detector"].values()
-            uncap.extract(
-                self.path(role),
-                self.place(role),
-                detector=name,
-                precision=asked["precision"],
-                settings={"detector.size": size},
-            )
+    def extract(self, role: Role) -> None:
+        for side in ("images", "test"):
+            uncap.extract(self.path(side), self.place(side, role), **self.extraction(side, role))
 
-    def store(self, role: str) -> Store:
-        return Store.open(Location.of(self.place(role)))
+    def parts(self, side: str, *roles: Role) -> Parts:
+        stores = [Store.open(Location.of(self.place(side, role))) for role in roles]
+        return Parts.of(stores[0].location, *stores)
 
 
 def parser_with_sets(description: str | None) -> argparse.ArgumentParser:

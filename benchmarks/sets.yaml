@@ -27,6 +27,29 @@ chinese:
   sentences: flickr8k/sentences.zh.txt
   dictionary: dictionaries/cedict.txt.gz
   references: flickr8k/dev.zh.token.txt
+german:
+  <<: *flickr8k
+  language: de
+  sentences: flickr8k/sentences.de.txt
+  references: flickr8k/dev.de.token.txt
+aerial:
+  images: aerial/pool
+  sentences: aerial/sentences.txt
+  pairs: aerial/pool.token.txt
+  test: aerial/dev
+  references: aerial/dev.token.txt
+birds:
+  images: birds/pool
+  sentences: birds/sentences.txt
+  pairs: birds/pool.token.txt
+  test: birds/dev
+  references: birds/dev.token.txt
+fashion:
+  images: fashion/pool
+  sentences: fashion/sentences.txt
+  pairs: fashion/pool.token.txt
+  test: fashion/dev
+  references: fashion/dev.token.txt
 coco: &coco
   images: coco/pool
   sentences: coco/sentences.txt

@@ -22,20 +22,21 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.captioners.transformer import Transformer
 from uncap.models.core.devices import best_device
-from uncap.models.decoding.search import DecodingConfig
-from uncap.models.methods import make_recipe
+from uncap.models.decoding.config import DecodingConfig
+from uncap.models.matching.base import Seen
+from uncap.models.methods import Recipe, make_recipe
 from uncap.models.vision.detectors.base import Detector, DetectorConfig
 from uncap.models.vision.int8 import Int8Linear, quantise
-from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
 from uncap.pipelines.steps.extraction import ShardExtractor
-from uncap.pipelines.steps.ground import Grounded, ground
+from uncap.pipelines.steps.prepare import Prepared, TrainingImages
 from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.parts import Parts
 from uncap.pipelines.stored.store import Store
-from uncap.pipelines.train import assemble, spec_of
+from uncap.pipelines.train import prepare
 
 DEVICE = best_device()
 Line = tuple[str, str, float, float]
@@ -56,7 +57,7 @@ def seconds(*sides: Callable[[], object], turns: int = 3) -> list[float]:
 
 
 def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
-    detector, files = ours.detector, [image.file.local for image in images]
+    detector, files = ours.model, [image.file.local for image in images]
     sizes = (768, detector.identity.size)
     baselines = [partial(plain.Extraction(detector.folder, size, DEVICE), files) for size in sizes]
     *theirs, taken = seconds(*baselines, partial(ours, images))
@@ -87,15 +88,15 @@ def peak(detector: Detector) -> float:
     return 2e-9 * side**3 / min(seconds(*[product] * 3))
 
 
-def grounded_for(method: str, store: Store, sentences: Path) -> Grounded:
-    recipe = make_recipe({"method": method})
+def prepared_for(recipe: Recipe, store: Store, sentences: Path) -> Prepared:
     text = read_corpus(TextFiles(Location.of(sentences)), recipe, Limits())
-    return ground(store, store.ids, text, recipe.build_pairing().term_kinds)
+    return prepare(TrainingImages.of(Parts.of(store.location, store)), text, recipe)
 
 
 def training(store: Store, sentences: Path, steps: int = 30) -> Iterator[Line]:
-    recipe, grounded = make_recipe({"method": "object-centric"}), grounded_for("object-centric", store, sentences)
-    examples, spec, batch = grounded.examples(recipe), spec_of(grounded), recipe.training.batch_size
+    recipe = make_recipe({"method": "object-centric"})
+    prepared = prepared_for(recipe, store, sentences)
+    examples, spec, batch = prepared.examples(recipe), prepared.spec(recipe), recipe.training.batch_size
     ours = recipe.begin_training(spec, examples, DEVICE)
     assert isinstance(ours.learner, Transformer)
     sides = (plain.training_steps(examples, ours.learner.config, spec.vocabulary, batch, DEVICE), ours.steps())
@@ -104,28 +105,31 @@ def training(store: Store, sentences: Path, steps: int = 30) -> Iterator[Line]:
 
 
 def trained(store: Store, sentences: Path) -> Bundle:
-    """The default model after one epoch, by when its captions have their usual length."""
-    recipe, grounded = make_recipe({"training.epochs": 1}), grounded_for("matched", store, sentences)
-    run = recipe.begin_training(spec_of(grounded), grounded.examples(recipe), DEVICE)
+    """A model by terms after one epoch, by when its captions have their usual length."""
+    recipe = make_recipe({"matching.by": "terms", "training.epochs": 1})
+    prepared = prepared_for(recipe, store, sentences)
+    run = recipe.begin_training(prepared.spec(recipe), prepared.examples(recipe), DEVICE)
     for _ in run.steps():
         pass
-    return assemble(recipe, grounded, run.examples, run.learner.state_dict(), {"last_epoch": run.history[-1]})
+    return prepared.assemble(
+        recipe, run.learner.learned(), {"last_epoch": run.history[-1]} | prepared.facts(run.examples)
+    )
 
 
 @torch.inference_mode()
 def searching(bundle: Bundle, store: Store) -> Iterator[Line]:
-    seen = bundle.grounding.sight(Regions.stack([row.regions for row in islice(store.rows(), 64)]).to(torch.float32))
-    conditioning, config = bundle.recipe.build_pairing().condition(seen, bundle.grounding), DecodingConfig(beams=5)
+    seen = Seen({"detector": next(store.batches())}, bundle.grounding)
+    conditioning, config = bundle.recipe.build_pairing().condition(seen, bundle.datastore), DecodingConfig(beams=5)
     captioner, count = bundle.captioner.to(DEVICE), len(conditioning)
     assert isinstance(captioner, Transformer)
     slow = replace(bundle, captioner=copy.copy(captioner))
     slow.captioner.begin = partial(plain.Uncached, captioner)
 
-    def one_by_one() -> list[list[int]]:
-        return [slow.search(conditioning[n : n + 1], config)[0][0].tokens for n in range(count)]
+    def one_by_one() -> list[str]:
+        return [slow.search(conditioning[n : n + 1], config)[0][0][0] for n in range(count)]
 
-    def together() -> list[list[int]]:
-        return [beams[0].tokens for beams in bundle.search(conditioning, config)]
+    def together() -> list[str]:
+        return [beams[0][0] for beams in bundle.search(conditioning, config)]
 
     same = sum(a == b for a, b in zip(one_by_one(), together(), strict=True))
     theirs, ours = seconds(one_by_one, together)
@@ -162,7 +166,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[Line]:
     yield from training(store, arguments.sentences)
     write_bundle(bundle := trained(store, arguments.sentences), Location.of(folder / "model"))
     yield from searching(bundle, store)
-    yield from cold_start(folder / "model", extractor.detector.folder, images[0])
+    yield from cold_start(folder / "model", extractor.model.folder, images[0])
     if not arguments.without_ray:
         yield from on_ray(arguments.images, folder / "on-ray")
 

@@ -27,10 +27,11 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
 from uncap.pipelines.steps.extraction import ShardExtractor
-from uncap.pipelines.steps.ground import ground
 from uncap.pipelines.steps.jobs import TrainingJob
+from uncap.pipelines.steps.prepare import TrainingImages
+from uncap.pipelines.stored.parts import Parts
 from uncap.pipelines.stored.store import Store
-from uncap.pipelines.train import spec_of
+from uncap.pipelines.train import prepare
 
 SHARD, STEPS = 16, 150
 
@@ -91,10 +92,10 @@ def ceiling(job: TrainingJob) -> float:
 def training(store: Store, sentences: Path, folder: str) -> None:
     from uncap.cluster.trainers import run_on_trainers
 
-    recipe = make_recipe({})
-    grounded = ground(store, store.ids, read_corpus(TextFiles(Location.of(sentences)), recipe, Limits()), "phrases")
-    job = TrainingJob(Location.of(folder), partial(recipe.begin_training, spec_of(grounded)), recipe.training)
-    job.examples(partial(grounded.examples, recipe))
+    recipe, images = make_recipe({"matching.by": "terms"}), TrainingImages.of(Parts.of(store.location, store))
+    prepared = prepare(images, read_corpus(TextFiles(Location.of(sentences)), recipe, Limits()), recipe)
+    job = TrainingJob(Location.of(folder), partial(recipe.begin_training, prepared.spec(recipe)), recipe.training)
+    job.examples(partial(prepared.examples, recipe))
     rates: dict[int | None, list[float]] = {1: [], 2: [], None: []}
     for count in (1, 2, None, None, 2, 1):
         if count:

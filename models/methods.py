@@ -59,7 +59,7 @@ class Recipe(Config):
 
     @property
     def needs(self) -> frozenset[Need]:
-        return self._method.pairing.needs | matcher_called(self.matching.by).needs
+        return matcher_called(self.matching.by).needs | (self._method.pairing.needs if self.trains else frozenset())
 
     @property
     def trains(self) -> bool:

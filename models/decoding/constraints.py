@@ -41,6 +41,8 @@ class Constraints:
         if length:
             # Finite, so that a caption that can end no other way still ends.
             scores[..., END] -= 100 * self._unfinished[tokens[..., -1]]
+        else:
+            scores.masked_fill_(self._tokenizer.inside_words.to(scores.device), -torch.inf)
         if (length + 1) * self._most_begun > self._config.max_words:
             full = words + self._most_begun > self._config.max_words
             scores[full] = scores[full].masked_fill(

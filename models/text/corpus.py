@@ -13,8 +13,8 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from uncap.models.core.config import Config, digest
+from uncap.models.text import cleaning, first_cleaning
 from uncap.models.text.blocking import BlockList
-from uncap.models.text.cleaning import clean
 from uncap.models.text.parser import Graph, parse
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import Vocabulary
@@ -40,6 +40,8 @@ class CorpusConfig(Config):
     """The most tokens that the captioner has, unless the corpus has more characters than that."""
     tokens: Literal["words", "subwords"] = "words"
     """subwords: the text is learned as it is. words: in lower case, without symbols or rare words, as in the papers."""
+    cleaning: int = Field(default=2, ge=1, le=2)
+    """The version of the rules that find sentences in text. Older runs keep 1, which cuts at more abbreviations."""
     split_paragraphs: bool = True
     """Whether a text of several sentences is cut into them."""
     held_out: float = Field(default=0.02, ge=0, le=0.5)
@@ -71,6 +73,7 @@ class Corpus:
         self.words: list[tuple[str, ...]] = []
         self.images: list[str] = []
         self.skipped: Counter[str] = Counter()
+        clean = first_cleaning.clean if config.cleaning == 1 else cleaning.clean
         ordered = sorted(
             (sentence, image)
             for text, image in chain(((text, "") for text in texts), pairs)

@@ -11,7 +11,8 @@ from uncap.models.text.corpus import CorpusConfig
 from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.translation import translate
 from uncap.models.vision.detectors.base import DetectorConfig
-from uncap.models.vision.registry import identify, load_detector
+from uncap.models.vision.encoders.base import EncoderConfig
+from uncap.models.vision.registry import identify, identify_encoder, load_detector, load_encoder
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +52,22 @@ def test_stored_regions_give_the_logits_and_boxes_of_transformers_own_owlvit():
     assert float(ours.max()) == pytest.approx(float(theirs.logits.max()), abs=0.02)
     centre = regions.boxes[ours.argmax()].float().view(2, 2).mean(dim=0)
     torch.testing.assert_close(centre, theirs.pred_boxes[0, theirs.logits.argmax(), :2], atol=0.005, rtol=0)
+
+
+def test_siglip_is_that_of_transformers_and_knows_the_photographs_in_three_languages():
+    from transformers import AutoModel, AutoTokenizer
+
+    identity, texts = identify_encoder(EncoderConfig()), ["A Cat", "une tasse de café", "一辆摩托车"]
+    encoder = load_encoder(identity)
+    pixels = [encoder.prepare(photograph(file)) for file in ("chelsea.png", "coffee.png", "motorcycle_left.png")]
+    images, sentences = torch.cat([one.features for one in encoder.extract(pixels)]).float(), encoder.embed(texts)
+    assert (images @ sentences.float().T).argmax(dim=1).tolist() == [0, 1, 2]
+    tokens = AutoTokenizer.from_pretrained(encoder.folder)(
+        [text.lower() for text in texts], padding="max_length", max_length=64, return_tensors="pt"
+    )
+    with torch.no_grad():
+        theirs = AutoModel.from_pretrained(encoder.folder)(tokens.input_ids, torch.stack(pixels) / 127.5 - 1)
+    assert (images * theirs.image_embeds).sum(dim=1).min() > 0.99 < (sentences * theirs.text_embeds).sum(dim=1).min()
 
 
 def test_the_encoder_finds_the_english_that_a_dictionary_lacks():

@@ -1,0 +1,25 @@
+"""Our towers against transformers' own, on seeded weights."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from seeded import write_tiny_encoder
+from uncap.models.vision.encoders.base import EncoderConfig
+from uncap.models.vision.registry import identify_encoder, load_encoder
+from world import picture
+
+
+@pytest.mark.parametrize("family", ["siglip", "clip"])
+def test_an_encoder_gives_the_embeddings_of_transformers(family, tmp_path):
+    from transformers import AutoModel
+
+    weights = write_tiny_encoder(tmp_path, family)
+    encoder = load_encoder(identify_encoder(EncoderConfig(weights=str(weights))), "fp32")
+    pixels, texts = [encoder.prepare(picture(seed)) for seed in range(3)], ["a dog", "two cats <eos> on a sofa"]
+    ids = torch.tensor([one.ids for one in encoder.tokenizer.encode_batch(texts)])
+    with torch.no_grad():
+        theirs = AutoModel.from_pretrained(weights)(input_ids=ids, pixel_values=torch.stack(pixels) / 127.5 - 1)
+    ours = torch.cat([regions.features for regions in encoder.extract(pixels)]), encoder.embed(texts)
+    for found, expected in zip(ours, (theirs.image_embeds, theirs.text_embeds), strict=True):
+        torch.testing.assert_close(found.float(), functional.normalize(expected), atol=2e-3, rtol=0)

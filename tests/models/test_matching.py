@@ -1,0 +1,134 @@
+"""Every matcher's contract, the corrections for hubs, reranking, the student and confidence."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+from planted import HUB, Planted, meaning
+from uncap.models.matching.datastore import RerankingConfig
+from uncap.models.matching.embeddings import sinkhorn_hubness
+from uncap.models.matching.registry import MATCHERS
+from uncap.models.matching.student import covering_order, predict
+from uncap.models.matching.terms import TermIndex
+from uncap.models.metrics.cider import Cider
+from uncap.models.training.examples import generator_of
+from uncap.pipelines.steps.embed import embed_sentences
+from world import COLOURS, FORMS, SCENES, THINGS, embedding_of, seen_by
+
+
+@pytest.mark.parametrize("by", MATCHERS)
+def test_a_matcher_finds_an_images_own_scene_and_is_the_same_once_saved(by, trained, world):
+    bundle = trained(f"matched/{by}" if by != "terms" else "matched")
+    matcher, seen = bundle.datastore.matcher, seen_by(bundle, world.images)
+    best = [bundle.datastore.sentences[number] for number in matcher.fit(seen).argmax(dim=1).tolist()]
+    assert sum(all(word in text for word in scene[1:]) for scene, text in zip(world.unseen, best, strict=True)) >= 22
+    restored = MATCHERS[by].from_tensors(matcher.tensors(), bundle.grounding)
+    assert restored.fit(seen).equal(matcher.fit(seen)) and restored.hubness.equal(matcher.hubness)
+
+
+def retrieved(world, kind, sentences, hub_weight, **files):
+    recipe, prepared = world.prepare(kind, sentences=sentences, **files)
+    bundle = prepared.assemble(recipe, None, {})
+    near = bundle.datastore.neighbours(
+        seen_by(bundle, world.images), RerankingConfig(neighbours=1, hub_weight=hub_weight)
+    )
+    return [bundle.datastore.sentences[number] for number in near.sentences[:, 0].tolist()]
+
+
+def test_a_sentence_that_fits_every_embedding_is_marked_down(world, tmp_path):
+    (tmp_path / "s.txt").write_text(world.sentences.read_text() + f"So {HUB} and {HUB}.\n")
+    hubs = [sum(HUB in text for text in retrieved(world, "retrieval", tmp_path / "s.txt", w)) for w in (0, 1.3)]
+    assert hubs == [len(world.images), 0]
+
+
+def test_a_sentence_that_fits_many_images_by_its_terms_is_marked_down(world):
+    recipe, prepared = world.prepare("matched")
+    datastore = prepared.datastore(recipe)
+    seen = seen_by(prepared.assemble(recipe, None, {}), world.images[:1])
+    scores = prepared.grounded.term_scores
+    fits = datastore.matcher._index.fit(scores)
+    torch.testing.assert_close(datastore.matcher.hubness, fits.amax(dim=1))  # A hundredth of 144 images is one.
+    [[first]] = datastore.neighbours(seen, RerankingConfig(neighbours=1)).sentences
+    datastore.matcher.hubness[first] += 99
+    assert first not in datastore.neighbours(seen, RerankingConfig(neighbours=5)).sentences
+
+
+def test_an_image_that_fits_many_sentences_is_marked_down(world):
+    recipe, prepared = world.prepare("matched", {"pairing.hub_sentences": 20})
+    grounded = prepared.grounded
+    fits = TermIndex(grounded.mentions, grounded.grounding.usable).fit(grounded.term_scores)
+    corrected = (fits - fits.topk(20, dim=0).values.mean(dim=0)).max(dim=1)
+    found = recipe.build_pairing().search(grounded.term_inputs(None, None))
+    torch.testing.assert_close(found.scores[:, 0], corrected.values)
+    assert (corrected.indices != fits.argmax(dim=1)).any()
+
+
+def test_sinkhorn_makes_sentences_equally_likely():
+    generator = torch.Generator().manual_seed(0)
+    images, sentences = torch.randn(200, 8, generator=generator) + 1, torch.randn(3000, 8, generator=generator)
+    uses = [
+        ((images @ sentences.T - h) / 1.5).softmax(dim=1).sum(dim=0) for h in (0, sinkhorn_hubness(images, sentences))
+    ]
+    assert uses[0].max() > 20 * uses[0].mean() and uses[1].max() < 1.3 * uses[1].mean()
+
+
+@pytest.mark.parametrize("kind", ["matched", "matched/embeddings"])
+def test_reranking_puts_right_a_captioner_that_has_hardly_learned(kind, world):
+    bundle = world.train(
+        kind, {"training.epochs": 1, "captioner.feature_noise": 30, "pairing.concepts": 0, "decoding.beams": 24}
+    )
+    plain, reranked = (
+        replace(bundle, recipe=bundle.recipe.with_settings({"reranking.guidance": 0, "reranking.weight": weight}))
+        for weight in (0, 3)
+    )
+    assert world.named(reranked, 1) > world.named(plain, 1) + 0.25
+
+
+def test_pairwise_cider_is_the_plain_one():
+    tokens = torch.randint(4, 9, (30, 9), generator=torch.Generator().manual_seed(0))
+    tokens *= torch.arange(9) < torch.arange(30)[:, None] % 9 + 1
+    cider = Cider.of(tokens[:, None])
+    torch.testing.assert_close(cider.pairwise(tokens[:12], tokens[7:]), cider(tokens[:12, None], tokens[None, 7:]))
+
+
+def test_the_students_sample_holds_rare_tokens_and_it_predicts_the_rest():
+    encoder = Planted(Planted.identify(), "fp32", torch.device("cpu"))
+    sentences = [form.format(*scene) for scene in SCENES for form in FORMS] + [
+        f"A {colour} zebra with a {thing}." for colour in COLOURS for thing in THINGS
+    ]
+    pieces, exact = encoder.pieces(sentences), encoder.embed(sentences)
+    known = covering_order(pieces)[:100]
+    assert known.max() >= len(sentences) - 12
+    cosines = (predict(pieces, known, exact[known], encoder.piece_vectors).float() * exact).sum(dim=1)
+    assert (
+        cosines.mean() > 0.98 > 0.9 > (functional.normalize(exact.float().mean(dim=0), dim=0) * exact).sum(dim=1).mean()
+    )
+
+
+def test_a_sentence_passes_through_the_encoder_once(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    asked, embed = [], Planted.embed
+    monkeypatch.setattr(Planted, "embed", lambda self, texts: asked.extend(texts) or embed(self, texts))
+    first = embed_sentences(Planted.identify(), ["A dog.", "a DOG.", "A cat."], None, None)
+    second = embed_sentences(Planted.identify(), ["A hat.", "A cat."], None, None)
+    assert sorted(asked) == ["a cat.", "a dog.", "a hat."] and first[2].equal(second[1]) and first[0].equal(first[1])
+
+
+@pytest.mark.parametrize("kind", ["retrieval", "matched/embeddings"])
+@pytest.mark.parametrize("images", [0, 144])
+def test_a_picture_unlike_the_corpus_gets_a_low_confidence(kind, images, world):
+    bundle = world.train(kind, {"matching.images": images})
+    strangers = [{"encoder": embedding_of([f"stranger{n}", "abroad"], n)} for n in range(24)]
+    own, other = (torch.tensor([c.confidence for c in bundle.caption(some)]) for some in (world.images, strangers))
+    assert (own[:, None] > other).float().mean() > 0.95 and other.min() >= 0 and own.max() <= 1
+
+
+def test_a_given_pair_is_trained_on_its_images_input_without_its_own_caption(world, tmp_path):
+    (tmp_path / "one.csv").write_text(f"image,caption\n0007.jpg,{' '.join(SCENES[7])} {HUB}\n")
+    recipe, prepared = world.prepare("matched/embeddings", sentences=world.sentences, pairs=tmp_path / "one.csv")
+    pairs, number = prepared.examples(recipe).pairs, prepared.text.corpus.images.index("0007.jpg")
+    [row] = pairs.draw(torch.tensor([number] * 20), generator_of(0)).values.unique()
+    given = pairs.bank[row].features
+    assert pairs.origin[row] == 7 and given @ meaning([HUB]) < 0.02 < 0.5 < given @ meaning(SCENES[7])
