@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from uncap.models.core.saved import Saved
@@ -55,4 +54,5 @@ class Calibration:
     def __call__(self, support: float, familiarity: float) -> float:
         """The share of the training images whose captions had less support, and less for an unfamiliar picture."""
         rank = np.interp(support, self.supports, np.linspace(_LEAST, _MOST, len(self.supports)))
-        return round(float(rank * (1 if self.floor is None else expit((familiarity - self.floor) / self.softness))), 4)
+        known = 1 if self.floor is None else torch.tensor((familiarity - self.floor) / self.softness).sigmoid()
+        return round(float(rank) * float(known), 4)

@@ -51,12 +51,14 @@ class Embeddings:
 
     partners: (sentences,), the row of the image that a file of pairs gave it; otherwise -1.
     places:   (images,), each one's place among all the training images.
+    typical:  (width,), the mean embedding of pictures of no particular field.
     """
 
     sentences: Tensor
     images: Tensor
     partners: Tensor
     places: Tensor
+    typical: Tensor
 
     def take(self, sentences: Sequence[int]) -> Embeddings:
         return replace(self, sentences=self.sentences[sentences], partners=self.partners[sentences])

@@ -20,6 +20,7 @@ _RANK = 256
 _BASIS_SENTENCES = 20_000
 _SINKHORN_TEMPERATURE, _SINKHORN_ROUNDS = 1.5, 5
 _HALF_TRUSTED = 50  # Hubness that is measured on this many images counts for half: few images miss most subjects.
+_TYPICAL_WEIGHT = 1.3
 _BEST = 5
 
 
@@ -57,20 +58,21 @@ class EmbeddingMatcher(Matcher):
     @classmethod
     def of(cls, inputs: MatchingInputs, sentences: Tensor) -> Self:
         assert inputs.embeddings
-        return cls.fitted(inputs.embeddings.sentences[sentences], inputs.embeddings.images)
+        return cls.fitted(inputs.embeddings.sentences[sentences], inputs.embeddings.images, inputs.embeddings.typical)
 
     @classmethod
-    def fitted(cls, sentences: Tensor, images: Tensor) -> Self:
-        """From (sentences, width) embeddings, and those of the training images if there are any."""
+    def fitted(cls, sentences: Tensor, images: Tensor, typical: Tensor) -> Self:
+        """The fewer training images there are, the more a sentence's hubness is its fit to the `typical` picture."""
         sample = sentences[even_sample(len(sentences), _BASIS_SENTENCES)].float()
         centre = sample.sum(dim=0) / max(1, len(sample))
         basis = torch.linalg.eigh((sample - centre).T @ (sample - centre)).eigenvectors.flip(1)[:, :_RANK].contiguous()
         matcher = cls(centre, basis, sentences[:0], torch.zeros(len(sentences)))
         matcher = replace(matcher, codes=torch.cat([matcher.encode(part).half() for part in sentences.split(8192)]))
-        if not len(images) or not len(sentences):
-            return matcher
-        hubness = sinkhorn_hubness(LOGIT_SCALE * images @ basis, matcher.exact_codes)
-        return replace(matcher, hubness=hubness * len(images) / (len(images) + _HALF_TRUSTED))
+        hubness = _TYPICAL_WEIGHT * LOGIT_SCALE * matcher.exact_codes @ (typical @ basis)
+        if len(images) and len(sentences):
+            measured = sinkhorn_hubness(LOGIT_SCALE * images @ basis, matcher.exact_codes)
+            hubness = hubness.lerp(measured, len(images) / (len(images) + _HALF_TRUSTED))
+        return replace(matcher, hubness=hubness)
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], grounding: Grounding | None) -> Self:

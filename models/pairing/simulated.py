@@ -63,7 +63,7 @@ class Simulated(Pairing[SimulatedConfig]):
         real = len(given.images) if self.config.real_share or paired.any() else 0
         versions = max(1, min(_MOST_VERSIONS, min(_ROWS, self.config.max_regions) // count))
         searched = even_sample(count, _SEARCHED)
-        matcher = EmbeddingMatcher.fitted(given.sentences[searched], given.images[:real])
+        matcher = EmbeddingMatcher.fitted(given.sentences[searched], given.images[:real], given.typical)
         rows = chain(
             self._real(given, matcher, searched) if real else (), self._simulated(given, matcher, searched, versions)
         )

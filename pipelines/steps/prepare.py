@@ -25,6 +25,7 @@ from uncap.models.text.tokenizers import TOKENIZERS, Tokenizer
 from uncap.models.training.examples import Examples
 from uncap.models.vision.base import Features, Role, VisionIdentity
 from uncap.models.vision.regions import Bank, Regions
+from uncap.models.vision.registry import load_encoder
 from uncap.pipelines.steps.corpora import Text
 from uncap.pipelines.steps.embed import embed_sentences
 from uncap.pipelines.steps.ground import Grounded
@@ -67,8 +68,11 @@ def embed(images: TrainingImages, text: Text, config: MatchingConfig, cluster: C
     """The images are those that have a caption, and then an even sample of the others."""
     sentences = embed_sentences(images.vision["encoder"], text.corpus.sentences, config.embedded, cluster)
     most, partners = config.images, torch.full((len(sentences),), -1)
+    typical = load_encoder(images.vision["encoder"], device=torch.device("cpu")).typical_image()
     if images.parts is None or not images.ids or not most:
-        return Embeddings(sentences, torch.empty(0, sentences.shape[1]), partners, torch.empty(0, dtype=torch.long))
+        return Embeddings(
+            sentences, torch.empty(0, sentences.shape[1]), partners, torch.empty(0, dtype=torch.long), typical
+        )
     partners = text.partners(images.ids)
     places = torch.cat([partners[partners >= 0], even_sample(len(images.ids), most)]).unique()
     rows = images.parts.stores["encoder"].rows([images.ids[place] for place in places.tolist()])
@@ -77,7 +81,7 @@ def embed(images: TrainingImages, text: Text, config: MatchingConfig, cluster: C
     if not len(shown):
         raise InputError(f"{images.parts.location} has no image with anything in it to train on. Extract some into it.")
     partners = torch.where(torch.isin(partners, shown), torch.searchsorted(shown, partners), -1)
-    return Embeddings(sentences, torch.cat(found).float(), partners, shown)
+    return Embeddings(sentences, torch.cat(found).float(), partners, shown, typical)
 
 
 def _bank(folder: Location | None, batches: Iterable[Regions]) -> Bank:

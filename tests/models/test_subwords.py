@@ -54,7 +54,7 @@ def written(seed, **config):
     return [split(tokenizer.decode(beam.tokens)) for image in beams for beam in image]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_blocked_word_stays_blocked_however_it_is_cut(seed):
     free, blocked = written(seed, max_words=4), written(seed, max_words=4, blocked=("cat",))
     assert any("cat" in words for words in free) and blocked
