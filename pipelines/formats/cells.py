@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-_LIST = re.compile(rf"[\[(]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)++[\])]")
+_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM.pattern}|nan|None)[,\s]*+)++[\])}}]")
 
 
 def texts_in(cell: Any) -> list[str]:

@@ -16,6 +16,7 @@ Columns = dict[str, list[Any]]
 
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*+)"\s*')
 _NO_ROW = re.compile(r'^(?:```\w*|"?sep=."?)$', re.MULTILINE)
+_QUANTITY = re.compile(r"\d{1,3},\d{3} |\d{1,2}[a-z]+,")  # As in "1,000 birds" and "2girls,beach".
 _SAMPLE = 200
 
 
@@ -56,7 +57,8 @@ def _most(marks: list[bool]) -> bool:
 
 def _is_keyed(rows: list[list[str]]) -> bool:
     """Whether an end column points at images. Prose has a space after its commas, as in "4k, a dog"."""
-    ends = [(row[0], row[1][:1] != " ", row[-1]) if len(row) > 1 else ("", False, "") for row in rows]
+    rows = [row if len(row) > 1 and not _QUANTITY.match(",".join(row)) else ["", ""] for row in rows]
+    ends = [(row[0], row[1][:1] != " ", row[-1]) for row in rows]
     leading = [is_pointer(first) or first.isdigit() or (tight and is_reference(first)) for first, tight, _ in ends]
     return _most(leading) or _most([is_pointer(last) for *_, last in ends])
 
@@ -70,6 +72,8 @@ def _header(rows: list[list[str]], known: set[str], sure: bool) -> int | None:
         named, short = sum(normal_name(cell) in known for cell in cells), all(len(c.split()) <= 3 for c in cells)
         fitting = sum(len(other) == len(row) for other in below) / max(1, len(below))
         first = all(len(_filled(other)) < len(cells) for other in rows[:number])
+        if below and not named and len(cells) < len(_filled(below[0])) and known & set(map(normal_name, below[0])):
+            continue  # It only groups the names below it.
         tight = sure or row[1][:1] != " "
         if named >= 2 and (tight or fitting >= 0.9):
             return number

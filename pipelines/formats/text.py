@@ -97,7 +97,7 @@ def to_text(data: bytes, file: Location, limits: Limits) -> str:
         text = data.decode(encoding).rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} of {file} is not text in {encoding}. Mend it, or save it as UTF-8.") from None
+        raise InputError(f"line {line} of {file} is not text in {encoding}. Save it as plain UTF-8 text.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"line {line} of {file} holds a NUL byte, so it is damaged or no text. Take that out.")

@@ -130,6 +130,12 @@ def test_plain_lines_come_back_character_for_character(texts, name, tmp_path):
     assert listed(save(tmp_path / name, lines(texts))) == texts
 
 
+@pytest.mark.parametrize("line", ["{},000 gulls over a pier", "{}foxes,deep snow,dusk"])
+def test_a_quantity_that_starts_each_line_is_no_id(line, tmp_path):
+    texts = [line.format(number) for number in (2, 3, 10)]
+    assert listed(save(tmp_path / "a.txt", lines(texts))) == texts
+
+
 @pytest.mark.parametrize(
     ("text", "sentences"),
     [
@@ -206,9 +212,10 @@ KINDS = {
     **{
         f"list-{number}.csv": table([("image", "captions"), *((name, show(texts)) for name, texts in ABOUT.items())])
         for number, show in enumerate(
-            [str, json.dumps, lambda texts: str(np.array(texts, object)), lambda t: str((*t,))]
+            [str, json.dumps, lambda texts: str(np.array(texts, object)), lambda t: str((*t, np.nan, None))]
         )
     },
+    "grouped.csv": table([("Details", "", "Values"), ("image", "caption", "size"), *((*pair, 7) for pair in PAIRS)]),
     "wrapped.csv": table([("image", "caption"), *WRAPPED]),
     "wrapped.tsv": table(WRAPPED, "\t"),
     "book.xlsx": workbook(
