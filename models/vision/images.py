@@ -61,9 +61,10 @@ def opened(data: bytes, max_megapixels: float, bands: Sequence[int] = ()) -> Ite
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(max_megapixels * 1e6))
     too_large = f"it is over the limit of {max_megapixels:g} megapixels (limits.megapixels)"
+    pixels = 0.0
     try:
         image = open_raster(data, bands) or Image.open(io.BytesIO(data), formats=_FORMATS)
-        if (image.cost if isinstance(image, Raster) else image.width * image.height) > max_megapixels * 1e6:
+        if (pixels := image.cost if isinstance(image, Raster) else image.width * image.height) > max_megapixels * 1e6:
             raise ImageTooLarge(too_large)
         unended = isinstance(image, JpegImageFile) and data.rfind(_END_OF_JPEG) < data.rfind(b"\xff\xda")
         yield _with_end(data) if unended else image
@@ -75,8 +76,9 @@ def opened(data: bytes, max_megapixels: float, bands: Sequence[int] = ()) -> Ite
         page = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
         raise UnreadableImage("it is a web page, not an image" if page else "it is in no known image format") from None
     except Exception as error:  # Each codec fails in a way of its own.
-        if re.search(r"(?i)out.?of.?memory|(?:insufficient|not enough) memory|memory allocation", str(error)):
+        if re.search(r"(?i)out.?of.?memory|(?:insufficient|not enough) memory|memory allocation|allocate memory", str(error)):
             raise MemoryError(str(error)) from error
+        np.empty(int(8 * pixels), np.uint8)  # libjpeg calls a lack of memory a broken stream; this tells them apart.
         raise UnreadableImage(f"it is truncated or damaged ({error})") from None
 
 
