@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -81,6 +83,17 @@ def _native_errors_to(file: Path) -> Iterator[None]:
         finally:
             os.dup2(terminal.fileno(), 2)
             sys.stderr = before
+
+
+@contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """Ray takes SIGTERM over when it starts, and resets it when it stops. Its own handler ends in an abort."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager
@@ -174,7 +187,8 @@ class Cluster:
         import ray.train
 
         options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
-        with _logs_to(logging.NullHandler()):
+        self._undo.enter_context(_sigterm_kept())
+        with _logs_to(logging.NullHandler()), _sigterm_kept():
             try:
                 context = self._start(options) if own else self._join(options)
             finally:

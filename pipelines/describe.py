@@ -1,16 +1,17 @@
-"""What `uncap inspect` says of a store, a run, a bundle, and a corpus against a store."""
+"""What `uncap inspect` says of a store, a run, a bundle, and a corpus alone or against a store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from uncap.cluster.storage import Location
 from uncap.models.card import describe as describe_bundle
 from uncap.models.core.errors import InputError
 from uncap.models.methods import Recipe
+from uncap.models.text.words import split
 from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
 from uncap.pipelines.steps.ground import ground
-from uncap.pipelines.steps.progress import measures
+from uncap.pipelines.steps.progress import count, measures
 from uncap.pipelines.stored import runs, store
 from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.migrations import stored_recipe
@@ -18,7 +19,7 @@ from uncap.pipelines.stored.parts import open_parts, part_in
 from uncap.pipelines.stored.runs import Run
 from uncap.pipelines.stored.store import Store
 
-_LISTED = 20
+_LISTED, _EXAMPLES = 20, 8
 
 
 def _section(title: str, rows: Mapping[str, object]) -> str:
@@ -40,6 +41,11 @@ def describe(location: Location) -> str:
 
 
 def _store(held: Store) -> str:
+    if damaged := held.damaged():
+        raise InputError(
+            f"{count(len(damaged), 'shard')} of {held.location} cannot be read whole, such as {damaged[0]}: it is "
+            "missing or damaged. Run the command that made the store again, which redoes only what they held."
+        )
     kind = kind_of(held.model)
     size = sum(info.size for info in (held.location / store.SHARDS).children().values())
     rows = {
@@ -76,11 +82,24 @@ def _run(run: Run) -> str:
     return "\n\n".join(parts)
 
 
-def describe_coverage(location: Location, files: TextFiles, recipe: Recipe) -> str:
+def describe_sentences(file: Location, sentences: Sequence[str]) -> str:
+    words = list(map(split, sentences))
+    lengths = sorted(map(len, words))
+    rows = {
+        "Sentences": f"{len(sentences):,}, {len(set(sentences)):,} of them different",
+        "Words in one": f"{lengths[len(lengths) // 2]} usually, from {lengths[0]} to {lengths[-1]}",
+        "Different words": f"{len(set().union(*words)):,}",
+    }
+    examples = [f"  {sentence}" for sentence in sentences[:: len(sentences) // _EXAMPLES + 1]]
+    title = "Some that a captioner would learn to write; --list prints them all"
+    return "\n".join([_section(f"Corpus {file}", rows), "", title, *examples])
+
+
+def describe_coverage(location: Location, files: TextFiles, recipe: Recipe, limits: Limits) -> str:
     if (held := part_in(open_parts(location), "detector")) is None:
         raise InputError(f"{location} holds no regions to look for terms in. Add them with uncap extract.")
     recipe = recipe.with_settings({"matching.by": "terms"})
-    coverage = ground(held, held.ids, read_corpus(files, recipe, Limits()), recipe.build_pairing().term_kinds).coverage
+    coverage = ground(held, held.ids, read_corpus(files, recipe, limits), recipe.build_pairing().term_kinds).coverage
     found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}
     missing = {name: f"{sentences:>7,} sentences" for name, sentences in coverage.missing}
     lists = {

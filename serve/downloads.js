@@ -7,10 +7,11 @@ const cell = (text) => `"${String(text ?? "").replace(/^[=+\-@\t\r]/, "'$&").rep
 
 export function csv(items) {
   const rows = items.map(({ file, model, result, failure }) => [
-    file.name, result?.caption, result?.status ?? (failure ? "failed" : "waiting"), result?.reason ?? failure, model,
+    file.name, result?.caption, result?.status ?? (failure ? "failed" : "waiting"), result?.reason ?? failure,
+    result?.confidence, model,
   ].map(cell).join(","));
   // Without the mark, Excel garbles accents.
-  return new Blob(["\ufeff", ["image_id,caption,status,reason,model", ...rows, ""].join("\r\n")], { type: "text/csv" });
+  return new Blob(["\ufeff", ["image_id,caption,status,reason,confidence,model", ...rows, ""].join("\r\n")], { type: "text/csv" });
 }
 
 function crc32(data) {

@@ -21,6 +21,7 @@ from uncap.pipelines.formats.sources import ImageFile
 
 Captions = Mapping[str, Caption]
 
+_TEXTS = ["image_id", "caption", "status", "reason"]
 _WRITTEN = re.compile(
     rb'(?:\xef\xbb\xbf)?image_id,caption,status,reason|\[\s*\]|(?:\[\n)?\{"image_id": .*?, "caption": '
 )
@@ -37,8 +38,8 @@ def results(captions: Captions) -> list[dict[str, Any]]:
 
 def _rows(captions: Captions) -> list[dict[str, Any]]:
     return [
-        {"image_id": name, "caption": caption.text, "status": caption.status, "reason": caption.reason}
-        for name, caption in captions.items()
+        {"image_id": name, "caption": c.text, "status": c.status, "reason": c.reason, "confidence": c.confidence}
+        for name, c in captions.items()
     ]
 
 
@@ -64,16 +65,16 @@ def _metadata(captions: Captions) -> bytes:
 def _csv(captions: Captions) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["image_id", "caption", "status", "reason"])
+    writer.writerow([*_TEXTS, "confidence"])
     for row in _rows(captions):
-        cells = [cell or "" for cell in row.values()]
+        cells = ["" if cell is None else str(cell) for cell in row.values()]
         # A spreadsheet would run these as formulas.
         writer.writerow([f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell for cell in cells])
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel garbles accents.
 
 
 def _parquet(captions: Captions) -> bytes:
-    schema = pyarrow.schema([(name, pyarrow.string()) for name in ("image_id", "caption", "status", "reason")])
+    schema = pyarrow.schema([*((name, pyarrow.string()) for name in _TEXTS), ("confidence", pyarrow.float64())])
     sink = io.BytesIO()
     parquet.write_table(pyarrow.Table.from_pylist(_rows(captions), schema), sink)
     return sink.getvalue()
@@ -97,7 +98,7 @@ def holds_captions(file: Location) -> bool:
     if head.startswith(b"PAR1"):
         with contextlib.suppress(pyarrow.ArrowException, OSError):
             names = file.read_with(lambda stream: parquet.read_schema(stream).names)
-            return bool(names[:4] == ["image_id", "caption", "status", "reason"])
+            return bool(names[:4] == _TEXTS)
     return _WRITTEN.match(head) is not None
 
 

@@ -44,6 +44,10 @@ class Listing:
     skipped: Counter[str] = field(default_factory=Counter)
     source: Location | None = None
 
+    @property
+    def files(self) -> list[Location]:
+        return list(dict.fromkeys(filter(None, [self.source, *(image.file for image in self.images)])))
+
 
 def fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
@@ -135,7 +139,7 @@ def _add_one_file(listing: Listing, file: Location, limits: Limits) -> None:
 
 def read_images(images: Iterable[ImageFile], limits: Limits) -> Iterator[tuple[ImageFile, bytes | Exception]]:
     """Each image's bytes, or what kept them from being read. A container is opened once for a run of its images."""
-    failures = (OSError, UnreadableImage, *containers.DAMAGE)
+    failures = (OSError, MemoryError, UnreadableImage, *containers.DAMAGE)
     for (file, kind), run in groupby(images, lambda image: (image.file, image.container)):
         waiting = sorted(run, key=lambda image: image.place, reverse=True)
         try:

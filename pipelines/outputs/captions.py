@@ -3,19 +3,20 @@
 import logging
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Collection, Iterable
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.pipelines.formats.captions import Captions, holds_captions, sidecar_files, writer_for
+from uncap.pipelines.formats.folders import walk
 from uncap.pipelines.formats.ids import require_distinct
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing
-from uncap.pipelines.outputs.places import check_file, check_page, protect
+from uncap.pipelines.outputs.places import check_file, check_page, protect, store_files
 from uncap.pipelines.pages.gallery import gallery
 from uncap.pipelines.pages.pictures import Pictures
 from uncap.pipelines.steps.progress import count
+from uncap.pipelines.stored.parts import open_parts
 from uncap.pipelines.stored.store import Store, read_shard
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class Outputs:
         overwrite: bool,
         html: Location | None,
         limits: Limits,
-        inputs: Iterable[Location | None] = (),
+        inputs: Collection[Location] = (),
     ) -> None:
         """`inputs` are the other files that the command reads."""
         self.subject, self.out, self.overwrite, self.html, self.limits = subject, out, overwrite, html, limits
@@ -51,11 +52,12 @@ class Outputs:
             if isinstance(subject, Store):
                 raise InputError("--sidecars needs the images themselves. Give --images instead of --store.")
             self.sidecars = sidecar_files(subject.images)
-        if isinstance(subject, Listing):
-            inputs = chain(inputs, [subject.source], (image.file for image in subject.images))
-        self._check_places(inputs)
+        # A folder of sentences may be the very one that --sidecars writes into.
+        inside = (file for place in inputs if sidecars and place.is_folder() for _, file, _ in walk(place))
+        shown = subject.files if isinstance(subject, Listing) else store_files(open_parts(subject.location))
+        self._check_places([*inputs, *inside, *shown])
 
-    def _check_places(self, inputs: Iterable[Location | None]) -> None:
+    def _check_places(self, inputs: Iterable[Location]) -> None:
         beside = [file for file in self.sidecars.values() if self.overwrite or not file.exists()]
         protect(inputs, [self.out, self.html, *beside])
         if self.out and self._is_metadata:

@@ -2,11 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
+from uncap.models.methods import Recipe
+from uncap.pipelines.stored import runs, store
+from uncap.pipelines.stored.identity import changed_settings
+from uncap.pipelines.stored.runs import Run
+
+# What a command replaces in each kind of folder. Anything else that is there stays.
+_IN_STORE = (store.MANIFEST, store.LEDGER, f"{store.SHARDS}/", "parts/")
+_IN_RUN = (runs.METRICS, runs.REPORT, runs.TERMS, "model/", "checkpoints/", "tensorboard/")
+_IN_SWEEP = ("sweep.yaml", "best.yaml", "study.db", "trials.csv", "report.html", "model/", "best/", "trials/")
+_IN_SPLIT = ("split.json", "sentences.txt", "references.json", "baseline-pairs.json", "images/", "test/")
 
 
 def _real(place: Location) -> Location:
@@ -53,3 +63,36 @@ def check_file(file: Location, noun: str, is_such: Callable[[Location], bool]) -
 
 def check_page(file: Location) -> None:
     check_file(file, "a page that uncap wrote", lambda page: " · uncap</title>".encode() in page.head())
+
+
+def _check_folder(folder: Location, names: Collection[str], inputs: Iterable[Location]) -> None:
+    """A name that ends in a slash is a folder's."""
+    protect(inputs, [folder / name.rstrip("/") for name in names])
+    for name in names if folder.local and folder.is_folder() else ():
+        if not name.endswith("/"):
+            (folder / name).check_writable()
+        elif (folder / name).is_folder():
+            (folder / f"{name}any file").check_writable()
+
+
+def store_files(parts: Iterable[store.Store]) -> list[Location]:
+    return [part.location / name for part in parts for name in (store.MANIFEST, store.LEDGER)]
+
+
+def check_store(folder: Location, inputs: Iterable[Location]) -> None:
+    _check_folder(folder, _IN_STORE, inputs)
+
+
+def check_run(run: Run, recipe: Recipe, overwrite: bool, inputs: Iterable[Location]) -> None:
+    """A run may go on from its own config.yaml, since that stays as it is unless a setting changes."""
+    older = run.config()
+    stays = older is not None and not overwrite and not changed_settings(older, recipe, free=())
+    _check_folder(run.location, _IN_RUN if stays else (*_IN_RUN, runs.CONFIG), inputs)
+
+
+def check_sweep(folder: Location, inputs: Iterable[Location]) -> None:
+    _check_folder(folder, _IN_SWEEP, inputs)
+
+
+def check_split(folder: Location, inputs: Iterable[Location]) -> None:
+    _check_folder(folder, _IN_SPLIT, inputs)

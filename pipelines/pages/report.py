@@ -1,23 +1,55 @@
-"""A run's report: what was found, what was trained on, and what came of it."""
+"""A run's report: a verdict, what the model cannot see, what to do next, and then the evidence."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from uncap.models.bundle import Bundle
 from uncap.models.card import describe
+from uncap.models.core.ragged import even_sample
 from uncap.models.training.examples import Examples, generator_of
+from uncap.models.vision.encoders.base import Encoder
+from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.gallery import cards
 from uncap.pipelines.pages.pictures import Pictures
+from uncap.pipelines.pages.verdict import Outcome, findings
 from uncap.pipelines.steps.ground import Grounded
 from uncap.pipelines.steps.prepare import Prepared
 
 _TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
 _SHEET_IMAGES = 2000
+_COMPARED_IMAGES, _COMPARED_SENTENCES, _WORST = 512, 20_000, 4
+_TOLD_ABOVE = ("Object terms", "Object coverage")  # The card's other measures of coverage.
+
+
+class _Gaps(NamedTuple):
+    """unmatched: the share of the images that no sentence fits. Then those of each side that fit the other least."""
+
+    unmatched: float
+    images: list[str]
+    sentences: list[str]
+
+
+def _gaps(prepared: Prepared) -> _Gaps | None:
+    embeddings = prepared.embeddings
+    if embeddings is None or not len(embeddings.images):
+        return None
+    rows = even_sample(len(embeddings.images), _COMPARED_IMAGES)
+    columns = even_sample(len(embeddings.sentences), _COMPARED_SENTENCES)
+    cosines = embeddings.images[rows].float() @ embeddings.sentences[columns].float().T
+    kind = kind_of(prepared.images.vision["encoder"])
+    assert issubclass(kind, Encoder)
+    places = embeddings.places[rows[cosines.amax(dim=1).argsort()[:_WORST]]]
+    sentences = columns[cosines.amax(dim=0).argsort()[:_WORST]]
+    return _Gaps(
+        float((cosines.amax(dim=1) < kind.unrelated).float().mean()),
+        [prepared.images.ids[place] for place in places.tolist()],
+        [prepared.text.corpus.sentences[number] for number in sentences.tolist()],
+    )
 
 
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
@@ -90,20 +122,36 @@ def report(
 ) -> bytes:
     parts, grounded, corpus = prepared.images.parts, prepared.grounded, prepared.text.corpus
     pictures, ledger = Pictures(parts.first if parts else Listing(), Limits()), parts.ledger if parts else {}
-    sample = _spread(prepared.images.ids, _CAPTIONS)
-    captions = bundle.caption(list(parts.features(sample))) if parts else []
+    gaps, sample = _gaps(prepared), _spread(prepared.images.ids, _CAPTIONS)
+    worst = gaps.images if gaps else []
+    shown = list(dict.fromkeys(sample + worst))
+    captions = dict(zip(shown, bundle.caption(list(parts.features(shown))) if parts else [], strict=True))
     unpaired = len(corpus) - len(examples.training.unique()) - len(examples.held_out) if examples else 0
     skipped = {**corpus.skipped, "naming nothing that the images hold": unpaired}
+    outcome = Outcome(
+        sentences=len(corpus) - unpaired,
+        # Not the other splits, the exclusions or the blocked words, which were the user's choice.
+        skipped=unpaired + sum(number for reason, number in skipped.items() if "(corpus." in reason),
+        images=len(prepared.images.ids),
+        unreadable=len(ledger),
+        history=history,
+        captions=[captions[image] for image in sample],
+        coverage=grounded.coverage.object_coverage if grounded else None,
+        unmatched=gaps.unmatched if gaps else None,
+    )
     return render(
         "report.html",
         name=name,
-        facts=describe(bundle),
+        findings=findings(outcome),
+        facts={label: value for label, value in describe(bundle).items() if label not in _TOLD_ABOVE},
         history=[row for row in history if "loss" in row],
         curves=_curves(history) if history else None,
         coverage=grounded and grounded.coverage,
+        gaps=gaps,
+        worst=cards({image: captions[image] for image in worst}, pictures),
         sheet=_contact_sheet(grounded, pictures) if grounded and grounded.coverage.found else [],
         pairs=_pairs(prepared, examples, pictures) if examples else [],
-        cards=cards(dict(zip(sample, captions, strict=True)), pictures),
+        samples=cards({image: captions[image] for image in sample}, pictures),
         skipped={reason: number for reason, number in skipped.items() if number},
         failures=[ledger[image] for image in sorted(ledger)[:_FAILURES]],
         failed=len(ledger),

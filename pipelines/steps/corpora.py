@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import regex
 import torch
 from torch import Tensor
 
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
+from uncap.models.core.versions import Document
 from uncap.models.methods import METHODS, Recipe
 from uncap.models.text.cleaning import clean, plain
 from uncap.models.text.corpus import Corpus
@@ -19,6 +21,7 @@ from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.english import english_share
 from uncap.models.text.foreign import Dictionary, foreign_terms
 from uncap.models.text.terms import Term, TermKinds, english_terms
+from uncap.models.text.tokenizers import TOKENIZERS
 from uncap.pipelines.formats.dictionaries import read_dictionary
 from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.labels import Labels, read_image_labels
@@ -31,6 +34,11 @@ from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.steps.progress import count, tally
 
 log = logging.getLogger(__name__)
+
+# Runs of format 1 also ended a sentence at every line break, and after all but these abbreviations.
+_ONCE_CUT_AT = regex.compile(
+    r"""(?<=[.!?])(?<!\b(?:\p{L}|Mr|Mrs|Ms|Dr|St|Mt|vs|No|approx)\.) (?=["“«]?\p{Lu})|(?<=[。！？])"""
+)
 
 
 @dataclass(frozen=True)
@@ -47,10 +55,6 @@ class TextFiles:
     column: str | None = None
     split: str | None = None
     pairs_column: str | None = None
-
-    @property
-    def places(self) -> list[Location]:
-        return [place for place in vars(self).values() if isinstance(place, Location)]
 
 
 @dataclass(frozen=True)
@@ -201,10 +205,30 @@ def list_sentences(files: TextFiles, recipe: Recipe, limits: Limits) -> list[str
         if left[sentence]:
             left[sentence] -= 1
             listed.append(sentence)
-    return listed
+    if not recipe.trains:
+        return listed
+    tokenizer = TOKENIZERS[recipe.corpus.tokens].learn(corpus)
+    tokens = tokenizer.encode(listed)
+    return [tokenizer.decode(tokens.row(number)) for number in range(len(listed))]
 
 
-def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
+def _as_begun(corpus: Corpus, loose: list[Record], paired: list[Record], recipe: Recipe, older: Document) -> Corpus:
+    """The older run's own corpus, if these are its files and only the ends of sentences were found otherwise."""
+    wanted = older.get("inputs", {}).get("sentences", {}).get("hash")
+    if wanted in (None, corpus.digest) or not recipe.corpus.split_paragraphs:
+        return corpus
+
+    def parts(record: Record) -> list[str]:
+        cut = [part for line in record.text.split("\n") for one in clean(line) for part in _ONCE_CUT_AT.split(one)]
+        return [part for part in cut if part.strip()] or [""]
+
+    pairs = [(part, record.key) for record in paired for part in parts(record)]
+    begun = Corpus((part for record in loose for part in parts(record)), recipe.corpus, pairs, recipe.decoding.blocked)
+    return begun if begun.digest == wanted else corpus
+
+
+def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits, older: Document | None = None) -> Text:
+    """`older` is the run that this one goes on with."""
     _check_files(files, recipe)
     listed = read_terms(files.terms, limits) if files.terms else None
     dictionary = read_dictionary(files.dictionary, limits) if files.dictionary else {}
@@ -212,6 +236,7 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     labels = read_image_labels(files.labels, limits) if files.labels else None
     excluded = _excluded(files.exclude, limits)
     corpus, loose, paired = _read_sentences(files, recipe, limits, excluded)
+    corpus = _as_begun(corpus, loose, paired, recipe, older or {})
     file = files.sentences or files.pairs
     assert file is not None
     terms = []

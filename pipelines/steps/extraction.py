@@ -35,15 +35,18 @@ def _prepare(model: VisionModel, limits: Limits, image: ImageFile, data: bytes |
     except UnreadableImage as error:
         # A limit may be raised before the next run, so only other faults of the content last.
         return failure_of(image, str(error), lasting=not isinstance(error, ImageTooLarge))
+    except MemoryError:
+        return failure_of(image, "the machine ran out of memory for it; the next run tries it again")
     except Exception as error:
         if error is not data or isinstance(error, Outage) or is_passing(error):
             raise
         reason = f"it cannot be read ({getattr(error, 'strerror', None) or error})"
-        return failure_of(image, reason, lasting=False)
+        return failure_of(image, reason)
     return _Prepared(image, fingerprint(data), size, pixels)
 
 
-def failure_of(image: ImageFile, reason: str, lasting: bool = True) -> Failure:
+def failure_of(image: ImageFile, reason: str, lasting: bool = False) -> Failure:
+    """Only a fault that is known to lie in the content lasts. A worker's death may be for lack of memory."""
     return Failure(image.id, source_of(image), image.stamp, reason, lasting)
 
 

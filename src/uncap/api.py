@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from uncap.arguments import as_settings, at, blocking, check_options, maybe, training_settings
+from uncap.arguments import as_settings, at, blocking, check_options, inputs_of, limits_of, maybe, training_settings
 from uncap.models.core.options import only
 from uncap.models.decoding.options import CaptionOptions
 from uncap.options import (
@@ -46,6 +46,7 @@ def extract(
     from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
     from uncap.pipelines.importing import import_features
+    from uncap.pipelines.outputs.places import check_store
     from uncap.pipelines.steps.choice import models_for, roles_to_extract
     from uncap.pipelines.steps.settings import gather
     from uncap.pipelines.stored.parts import held_parts
@@ -60,6 +61,7 @@ def extract(
         if prune or for_method or any(key.startswith(("detector.", "encoder.")) for key in chosen.given):
             raise InputError("--from-features runs no detector. Leave out --detector, --encoder, --for and --prune.")
         lists = (maybe(classes), maybe(attributes), maybe(labels))
+        check_store(at(out), inputs_of(options, from_features, attributes))
         import_features(at(from_features or ""), *lists, at(out), chosen.limits, sample)
         return at(out).uri
     if attributes or labels:
@@ -68,6 +70,7 @@ def extract(
         )
     listing, roles = list_images(at(images), chosen.limits), roles_to_extract(chosen, for_method is not None)
     models = models_for(roles, chosen, read_labels(maybe(classes), chosen.limits), held_parts(at(out)))
+    check_store(at(out), inputs_of(options, chosen.detector.weights) + listing.files)
     with chosen.cluster.at(options["address"]) as cluster:
         stage.extract(
             listing, at(out), models, cluster, limits=chosen.limits, precision=precision, sample=sample, prune=prune
@@ -85,15 +88,17 @@ def train(store: Place | None, sentences: Place | None, out: Place, **options: U
 
     from uncap.cluster.claims import claimed
     from uncap.pipelines import train as stage
+    from uncap.pipelines.outputs.places import check_run
     from uncap.pipelines.steps.corpora import read_corpus
     from uncap.pipelines.steps.held import Plan
     from uncap.pipelines.stored.runs import Run
 
     run, overwrite = Run(at(out)), options["overwrite"]
     plan = Plan.of(maybe(store), chosen, files, run.config(), overwrite)
-    text = read_corpus(files, plan.recipe, chosen.limits)
+    text = read_corpus(files, plan.recipe, chosen.limits, None if overwrite else run.config())
     stage.check_ids(text, plan.ids)
     run.check(plan.recipe, text.inputs(), overwrite, plan.store)
+    check_run(run, plan.recipe, overwrite, inputs_of(options, store, sentences, chosen.encoder.weights))
     with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
         images = stage.training_images(plan, cluster, chosen.limits)
         stage.train(images, text, plan.recipe, chosen.chosen, run, cluster, options["workers"], overwrite)
@@ -114,6 +119,7 @@ def fit(
     from uncap.pipelines import train as training
     from uncap.pipelines.formats.features import read_labels
     from uncap.pipelines.formats.sources import list_images
+    from uncap.pipelines.outputs.places import check_run, check_store
     from uncap.pipelines.steps.choice import models_for, recipe_for_images, roles_of
     from uncap.pipelines.steps.corpora import read_corpus
     from uncap.pipelines.steps.prepare import TrainingImages
@@ -132,12 +138,16 @@ def fit(
     if place == run.location:
         raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
     recipe = recipe_for_images(chosen, files, run.config(), overwrite)
-    listing, text = list_images(at(images), limits), read_corpus(files, recipe, limits)
+    listing = list_images(at(images), limits)
+    text = read_corpus(files, recipe, limits, None if overwrite else run.config())
     training.check_ids(text, [image.id for image in listing.images])
     run.check(recipe, text.inputs(), overwrite, place)
     models = models_for(roles_of(recipe), chosen, read_labels(maybe(options["classes"]), limits), held_parts(place))
     for model in models:
         place_for(place, model)
+    inputs = inputs_of(options, sentences, chosen.detector.weights, chosen.encoder.weights) + listing.files
+    check_store(place, inputs)
+    check_run(run, recipe, overwrite, [place, *inputs])
     with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
         if workers is not None:
             training.plan_workers(cluster, workers)
@@ -164,9 +174,11 @@ def sweep(
     chosen, files = training_settings("tune", ("sweep",), sentences, options)
 
     from uncap.cluster.claims import claimed
+    from uncap.pipelines.outputs.places import check_sweep
     from uncap.tune.sweep import Sweep
 
     check_options(trials=trials)
+    check_sweep(at(out), inputs_of(options, store, sentences, space, references, chosen.encoder.weights))
     planned = Sweep.of(at(out), at(store), files, chosen, maybe(space), maybe(references))
     with claimed(planned.location), chosen.cluster.at(options["address"]) as cluster:
         return planned.run(cluster, trials, options["workers"]).uri
@@ -213,7 +225,7 @@ def caption(
         limits, cluster = captioning.limits, captioning.cluster.at(options["address"])
     subject = stage.find_subject(images, maybe(store), limits)
     shown = subject if isinstance(subject, stage.Listing) else Store.open(subject)
-    outputs = Outputs(shown, maybe(out), sidecars, overwrite, maybe(html), limits, [maybe(sentences), maybe(block)])
+    outputs = Outputs(shown, maybe(out), sidecars, overwrite, maybe(html), limits, inputs_of(options, sentences))
     with cluster:
         if model is None:
             files = TextFiles(maybe(sentences), column=options["column"], split=options["split"])
@@ -243,15 +255,17 @@ def evaluate(
     """Scores captions as pycocoevalcap does, under its names and as fractions."""
     from uncap.models.core.errors import InputError
     from uncap.pipelines import evaluate as stage
-    from uncap.pipelines.formats.limits import limits_from
     from uncap.pipelines.formats.sources import Listing, list_images
+    from uncap.pipelines.outputs.places import check_page, protect
 
-    limits = limits_from(options["settings"] or {})
-    if html is not None:
-        at(html).check_writable()
-    elif images is not None:
+    if html is None and images is not None:
         raise InputError("--images only changes the page. Add --html FILE.")
+    limits = limits_of(options)
     listing = Listing() if images is None else list_images(at(images), limits)
+    if html is not None:
+        read = inputs_of(options, captions, references, instances, synonyms, sentences, against)
+        protect(read + listing.files, [at(html)])
+        check_page(at(html))
     wanted = stage.read_references(at(references), limits, options["column"], options["split"], language)
     extras = stage.Extras.read(wanted, maybe(instances), maybe(synonyms), maybe(sentences), metrics, limits)
     scored = [stage.evaluate(at(file), wanted, limits) for file in (captions, against) if file is not None]

@@ -6,10 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from uncap.options import Place, SweepOptions
+from uncap.models.core.options import declared
+from uncap.options import FitOptions, Place, SweepOptions
 
 if TYPE_CHECKING:
     from uncap.cluster.storage import Location
+    from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.steps import settings
     from uncap.pipelines.steps.corpora import TextFiles
 
@@ -40,8 +42,23 @@ def check_options(precision: str = "auto", **counts: int | None) -> None:
 def as_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are short for a setting."""
     keys = {"method": "method", "seed": "seed", "language": "corpus.language", "detector": "detector.name"}
+    keys |= {"encoding": "limits.encoding"}
     encoder = {"encoder.weights": os.fspath(options["encoder"])} if options.get("encoder") else {}
     return {key: options.get(name) for name, key in keys.items()} | encoder
+
+
+def limits_of(options: Mapping[str, Any]) -> Limits:
+    """For a command that has no other settings."""
+    from uncap.models.core.config import flatten
+    from uncap.pipelines.formats.limits import limits_from
+
+    return limits_from({"limits.encoding": options["encoding"]} | flatten(options["settings"] or {}))
+
+
+def inputs_of(options: Mapping[str, Any], *others: Place | None) -> list[Location]:
+    """All that a command reads: the files among its shared options, and these others."""
+    named = [options.get(name) for name, (kind, _) in declared(FitOptions).items() if kind == Place | None]
+    return [at(place) for place in (*named, *others) if place is not None]
 
 
 def blocking(chosen: settings.Settings, block: Place | None) -> settings.Settings:
@@ -76,5 +93,6 @@ def training_settings(
         exclude=maybe(options["exclude"]),
         column=options["column"],
         split=options["split"],
+        pairs_column=options["pairs_column"],
     )
     return blocking(chosen, options["block"]), files

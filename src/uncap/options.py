@@ -50,6 +50,7 @@ class TermOptions(TypedDict, total=False):
 
 class _Supervision(TypedDict, total=False):
     pairs: Annotated[Place | None, Flag("FILE", "Captions of some of the images, with their ids.")]
+    pairs_column: Annotated[str | None, Flag("NAME", "The column of text in --pairs, if it differs from --column.")]
     relationships: Annotated[Place | None, Flag("FILE", "A scene-graph detector's output, for object-centric.")]
     labels: Annotated[Place | None, Flag("FILE", "Tags of some of the images, to train a concept extractor on.")]
 
@@ -58,7 +59,11 @@ class BlockOption(TypedDict, total=False):
     block: Annotated[Place | None, Flag("FILE", "Words and phrases, one a line, that no caption may hold.")]
 
 
-class ColumnOption(TypedDict, total=False):
+class _Encoding(TypedDict, total=False):
+    encoding: Annotated[str | None, Flag("NAME", "That of files that are not Unicode, such as cp1252. Else detected.")]
+
+
+class ColumnOption(_Encoding, total=False):
     column: Annotated[str | None, Flag("NAME", "The column of text, by name or number.")]
 
 
@@ -91,7 +96,9 @@ class AddressOption(TypedDict, total=False):
     address: Annotated[str | None, Flag("HOST:PORT", "A Ray cluster to join. By default RAY_ADDRESS.")]
 
 
-class ExtractOptions(_Images, EncoderOption, PrecisionOption, _ConfigFile, SettingsOption, AddressOption): ...
+class ExtractOptions(
+    _Images, EncoderOption, PrecisionOption, _Encoding, _ConfigFile, SettingsOption, AddressOption
+): ...
 
 
 class _Learning(MethodOption, _Preset, EncoderOption, TermOptions, _Supervision, BlockOption, TableOptions, _Run): ...
@@ -114,7 +121,10 @@ class CaptionCommandOptions(
 class EvaluateOptions(TableOptions, SettingsOption): ...
 
 
-class InspectOptions(MethodOption, TermOptions, TableOptions): ...
+class InspectOptions(MethodOption, _Preset, TermOptions, BlockOption, TableOptions, _ConfigFile, SettingsOption): ...
+
+
+class DataOptions(ColumnOption, SettingsOption): ...
 
 
 class ServeOptions(PrecisionOption, SettingsOption, AddressOption): ...

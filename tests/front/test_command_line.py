@@ -1,10 +1,13 @@
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 from typer.main import get_command
 
 import uncap
@@ -12,6 +15,7 @@ from uncap.cli.commands import app
 from uncap.cluster.connection import Cluster
 
 DOCS = Path(__file__).parents[2] / "docs"
+RELEASED = Path(__file__).parents[1] / "stored" / "format-1"
 FIT = "fit --images {images} --sentences {sentences} --out {tmp}/run"
 TRAIN = "train --store {store} --sentences {sentences} --out {tmp}/run"
 
@@ -54,6 +58,11 @@ def no_ray(monkeypatch):
         ("serve --model {model} --host 0.0.0.0", "--allow-anyone"),
         ("serve --model {model} --model {model}", "two models"),
         ("inspect {images}", "not a region store, a run or a model"),
+        ("inspect --list", "--sentences FILE"),
+        ("inspect {store} corpus.min_words=1", "Add --sentences"),
+        ("inspect --sentences {sentences} --encoding korean-ish", "no encoding"),
+        (TRAIN + " --pairs-column alt", "names a column of --pairs"),
+        (TRAIN + " --pairs {references} --pairs-column alt", "no column called alt. Give --pairs-column"),
         ("data cocoa --out {tmp}/d", "Did you mean coco"),
     ],
 )
@@ -75,6 +84,108 @@ def test_inspect_describes_a_store_a_bundle_and_a_corpus(tiny, world, uncap_says
     assert "matched, seed 0" in uncap_says("inspect", tiny.model).out
     covered = uncap_says("inspect", "--store", world.store.location.uri, "--sentences", world.sentences).out
     assert re.search(r"beach +176 sentences +48 images", covered)
+
+
+def test_inspect_lists_a_files_lines_character_for_character_and_takes_settings(tmp_path, uncap_says):
+    lines = ["U.S. Polo Assn. Men Red Shirt", "Salt & pepper mills, 100% oak (3/4 size)", "روباه از جاده می\u200cگذرد."]
+    (file := tmp_path / "a.txt").write_text(text := "".join(f"{line}\n" for line in [*lines, "Red fox"]))
+    given = ("inspect", "--sentences", file)
+    said = uncap_says(*given, "--list")
+    assert said.out.splitlines() == lines and "1 under 3 words" in said.err
+    assert uncap_says(*given, "--list", "corpus.min_words=2").out == text
+    assert "&" not in uncap_says(*given, "--list", "corpus.tokens=words").out
+    assert re.search(r"Sentences +3,.*\n  U.S. Polo", uncap_says(*given).out, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        FIT.replace("{sentences}", "{odd}"),
+        TRAIN.replace("{sentences}", "{odd}"),
+        TRAIN.replace("train", "tune").replace("{sentences}", "{odd}"),
+        "extract --images {odd} --out {tmp}/store",
+        "caption --model {model} --images {odd}",
+        "caption --sentences {sentences} --images {images} --block {odd}",
+        "evaluate --captions {odd} --references {odd}",
+        "inspect --sentences {odd}",
+        "data unpair --images {images} --pairs {odd} --out {tmp}/split",
+    ],
+)
+def test_every_command_that_reads_text_obeys_encoding(command, tiny, world, tmp_path, uncap_says):
+    (odd := tmp_path / "odd.txt").write_bytes("a.png\tA fox.\nb.png\tUn renard gelé.\n".encode("cp1252"))
+    places = {"images": tiny.images, "model": tiny.model, "store": world.store.location.uri, "tmp": tmp_path}
+    words = (word.format(odd=odd, sentences=world.sentences, **places) for word in command.split())
+    assert re.search(r"line 2 of .*odd.txt is not text in ascii", uncap_says(*words, "--encoding", "ascii").err)
+
+
+def test_a_shops_table_gives_the_images(tiny, tmp_path, uncap_says):
+    shutil.copy(tiny.images / "000.png", tmp_path / "coat.png")
+    (tmp_path / "products.csv").write_text("sku,title,photo\n17,A red wool coat,coat.png\n")
+    said = uncap_says("caption", "--model", tiny.model, "--images", tmp_path / "products.csv")
+    assert said.out == f"coat.png\t{uncap.load(tiny.model).caption(tmp_path / 'coat.png')}\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --store {store} --sentences {sentences} --out run --overwrite --terms run/terms.tsv",
+        "train --store {store} --sentences {sentences} --out run --overwrite --config run/config.yaml",
+        "train --store {store} --sentences run/model/mine.txt --out run --overwrite",
+        "train --store {store} --sentences link.txt --out run --overwrite",
+        "train --store run/checkpoints/store --sentences {sentences} --out run --overwrite",
+        "fit --images run/tensorboard --sentences {sentences} --out run --overwrite detector.weights={weights}",
+        "fit --images {images} --sentences store/shards/mine.txt --store store --out new detector.weights={weights}",
+        "extract --images store/shards/mine.parquet --out store detector.weights={weights}",
+        "extract --from-features store/shards/mine.txt --out store",
+        "tune --store {store} --sentences {sentences} --out sweep --config sweep/best.yaml",
+        "caption --model {model} --store store --out store/ledger.jsonl",
+        "caption --model {model} --images store/shards/mine.parquet --out store/shards/mine.parquet",
+        "caption --sentences run/tensorboard --images run/tensorboard --sidecars --overwrite",
+        "evaluate --captions pairs.json --references pairs.json --html pairs.json",
+        "evaluate --captions pairs.json --references pairs.json --images run/tensorboard --html run/tensorboard/a.png",
+        "data unpair --images {images} --pairs split/references.json --out split",
+    ],
+)
+def test_no_command_replaces_one_of_its_inputs(command, tiny, world, tmp_path, monkeypatch, uncap_says):
+    monkeypatch.chdir(tmp_path)
+    for name in ("run", "sweep"):
+        shutil.copytree(RELEASED / name, name)
+    shutil.copytree(tiny.store.location.local, "store")
+    shutil.copytree(world.store.location.local, "run/checkpoints/store")
+    image = shutil.copy(tiny.images / "000.png", "run/tensorboard/a.png")
+    parquet.write_table(pyarrow.table({"image": [Path(image).read_bytes()]}), "store/shards/mine.parquet")
+    Path("split").mkdir()
+    for name in ("run/model/mine.txt", "run/tensorboard/a.txt", "store/shards/mine.txt", "split/split.json"):
+        shutil.copy(world.sentences, name)
+    for name in ("pairs.json", "split/references.json"):
+        shutil.copy(world.references, name)
+    Path("link.txt").symlink_to("run/model/mine.txt")
+    places = {"images": tiny.images, "model": tiny.model, "weights": tiny.settings["detector.weights"]}
+    words = [
+        word.format(store=world.store.location.uri, sentences=world.sentences, **places) for word in command.split()
+    ]
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    said = uncap_says(*words)
+    assert said.status == 2 and "which this command reads" in said.err, said.err
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
+
+
+def test_a_page_replaces_no_photograph_and_a_read_only_run_is_found_first(tiny, world, tmp_path, uncap_says):
+    photo = Path(shutil.copy(tiny.images / "000.png", tmp_path))
+    scored = ("evaluate", "--captions", world.references, "--references", world.references)
+    for command in (("caption", "--model", tiny.model, tiny.images / "001.png"), scored):
+        assert "is not a page that uncap wrote" in uncap_says(*command, "--html", photo).err
+    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+    (run / "report.html").chmod(0o444)
+    given = ("--store", world.store.location.uri, "--sentences", world.sentences, "--out", run, "--overwrite")
+    assert "report.html is read-only" in uncap_says("train", *given).err
+
+
+def test_a_finished_run_goes_on_from_its_own_config(tmp_path, uncap_says):
+    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+    given = ("--store", RELEASED / "store", "--sentences", RELEASED / "sentences.txt", "--config", run / "config.yaml")
+    assert "trained already" in uncap_says("train", *given, "--out", run).err
+    assert (run / "config.yaml").read_bytes() == (RELEASED / "run" / "config.yaml").read_bytes()
 
 
 def test_a_few_images_are_captioned_to_standard_output(tiny, uncap_says):

@@ -1,6 +1,7 @@
 """Each kind of image, and of list of images, that users bring, and its right result."""
 
 import io
+import resource
 import sys
 import tarfile
 import unicodedata
@@ -9,6 +10,7 @@ import zipfile
 import imagecodecs
 import numpy as np
 import openpyxl
+import psutil
 import pyarrow
 import pytest
 from PIL import Image, ImageFile
@@ -18,8 +20,10 @@ from rasters import PIXELS, dng, tiff
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.vision.images import ImageTooLarge, UnreadableImage, decode
+from uncap.models.vision.registry import load_vision
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images, read_images
+from uncap.pipelines.steps.extraction import extract_files
 from world import encoded, picture
 
 GREY, DEEP = PIXELS[..., 1], PIXELS.astype(np.uint16)
@@ -98,13 +102,29 @@ def test_an_odd_tag_does_not_keep_an_image_from_being_set_upright(orientation):
     assert (pixels(data) == np.flip(stored, [(), 1, (0, 1), 0][(orientation - 1) % 4])).all()
 
 
-def test_a_lack_of_memory_is_not_the_files_fault(monkeypatch):
+@pytest.mark.parametrize("megabytes", [10, 120])
+def test_a_lack_of_memory_is_not_the_files_fault(megabytes):
+    """The pixels take 100 MB, and libjpeg wants 150 MB more."""
+    data = encoded(Image.new("RGB", (5000, 5000)), "JPEG", progressive=True, subsampling=0)
+    limit = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (megabytes << 20), limit[1]))
+    try:
+        with pytest.raises(MemoryError):
+            decode(data)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limit)
+
+
+def test_an_image_that_memory_failed_for_is_tried_again_and_a_damaged_one_is_not(tiny, tmp_path, monkeypatch):
     def fail(image):
         raise MemoryError
 
+    (tmp_path / "good.png").write_bytes(PNG)
+    (tmp_path / "page.png").write_text("<html>")
+    model, images = load_vision(tiny.identity, "fp32"), list_images(Location.of(tmp_path), Limits()).images
     monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", fail)
-    with pytest.raises(MemoryError):
-        decode(PNG)
+    good, page = extract_files(model, images, Limits())
+    assert "out of memory" in good.reason and (good.lasting, page.lasting) == (False, True)
 
 
 def read(source, **limits):

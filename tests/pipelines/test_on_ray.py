@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import signal
 import statistics
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,6 +63,36 @@ def test_a_shard_that_a_stopped_run_never_listed_is_not_redone(tiny, tmp_path, u
     assert "40 images had been done before" in said.err and len(list((place / "shards").iterdir())) == 1
 
 
+def test_zeros_in_a_shard_are_reported_and_its_images_done_again(tiny, tmp_path, uncap_says):
+    place = shutil.copytree(tiny.store.location.local, tmp_path / "store")
+    [shard] = (place / "shards").iterdir()
+    with shard.open("r+b") as file:
+        file.seek(shard.stat().st_size // 2)
+        file.write(bytes(4096))
+    said = uncap_says("inspect", place)
+    assert said.status == 2 and shard.name in said.err and "damaged" in said.err
+    said = uncap_says("extract", "--images", tiny.images, "--out", place, "--precision", "fp32", *words(tiny.settings))
+    assert "is damaged" in said.err and uncap_says("inspect", place).status == 0
+    for redone, row in zip(Store.open(Location.of(place)).rows(), tiny.store.rows(), strict=True):
+        torch.testing.assert_close(redone.regions.tensors(), row.regions.tensors())
+
+
+def test_extract_finds_moved_images_again_without_redoing_them(tiny, tmp_path, uncap_says):
+    place, moved = shutil.copytree(tiny.store.location.local, tmp_path / "store"), tiny.images.rename(tmp_path / "in")
+    try:
+        assert "Detecting" not in uncap_says("extract", "--images", moved, "--out", place, *words(tiny.settings)).err
+        uncap.caption(tiny.model, store=place, html=tmp_path / "g.html")
+    finally:
+        moved.rename(tiny.images)
+    assert (tmp_path / "g.html").read_text().count("data:image/jpeg") == 40
+
+
+def test_sigterm_stays_the_callers_while_a_cluster_runs():
+    """The cluster of this module is up. C code can take a signal unseen by Python, so the kernel is asked too."""
+    caught = int(re.search(r"SigCgt:\s*(\w+)", Path("/proc/self/status").read_text())[1], 16)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL and not caught >> (signal.SIGTERM - 1) & 1
+
+
 @pytest.mark.slow
 def test_an_image_that_kills_its_worker_goes_into_the_ledger_alone(tiny, tmp_path, monkeypatch):
     class Dying(ShardExtractor):
@@ -72,7 +104,7 @@ def test_an_image_that_kills_its_worker_goes_into_the_ledger_alone(tiny, tmp_pat
     monkeypatch.setattr(extract, "ShardExtractor", partial(Dying))
     images = make_pictures(tmp_path / "in", 8)
     store = Store.open(Location.of(uncap.extract(images, tmp_path / "store", settings=tiny.settings)))
-    assert len(store) == 7 and "kills" in store.ledger["003.png"].reason
+    assert len(store) == 7 and "kills" in store.ledger["003.png"].reason and not store.ledger["003.png"].lasting
 
 
 def test_fit_leaves_a_whole_run_and_a_second_fit_changes_nothing(tiny, world, tmp_path, uncap_says):

@@ -45,13 +45,17 @@ def test_coco_results_have_every_image_with_its_id_or_status(tiny, folder, tmp_p
 
 def test_every_format_holds_the_same_captions_and_a_formula_stays_text(tiny, folder, tmp_path):
     for name in ("c.jsonl", "c.csv", "c.parquet", "metadata.jsonl"):
-        expected = [row["caption"] for row in uncap.caption(tiny.model, folder, out=tmp_path / name)]
+        results = uncap.caption(tiny.model, folder, out=tmp_path / name, html=tmp_path / "g.html")
+    expected = [row["caption"] for row in results]
     lines, metadata = (
         [*map(json.loads, (tmp_path / n).read_text().splitlines())] for n in ("c.jsonl", "metadata.jsonl")
     )
     sheet = list(csv.DictReader((tmp_path / "c.csv").read_text("utf-8-sig").splitlines()))
     for rows in (lines, sheet, parquet.read_table(tmp_path / "c.parquet").to_pylist()):
         assert [row["caption"] for row in rows] == expected
+        assert [float(row["confidence"]) for row in rows] == [row["confidence"] for row in results]
+    assert results[0]["confidence"] > 0
+    assert f"Confidence {results[0]['confidence']:.0%}" in (tmp_path / "g.html").read_text()
     assert [row["text"] for row in metadata] == expected[:-1]
     assert "'=cmd.png" in [row["image_id"] for row in sheet]
 

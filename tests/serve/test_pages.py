@@ -1,4 +1,4 @@
-"""The service's page, its OpenAPI viewer and the gallery, in Chromium. They share one `uncap serve`."""
+"""The service's page, its OpenAPI viewer, the gallery and the report, in Chromium. They share one `uncap serve`."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 import uncap
 from processes import serving, under_load, wait_for
+from reports import report_on
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Caption, Detection
 from uncap.pipelines.formats.limits import Limits
@@ -120,7 +121,8 @@ def test_all_captions_come_out_as_csv_or_sidecars(page, server):
     pick(page, {"café.png": IMAGE, "café.jpg": IMAGE, '=a,"b".png': IMAGE, "broken.png": b"no picture"})
     counted(page, "3 done, 1 failed")
     caption = server.captions["plain"]
-    rows = csv.DictReader(io.StringIO(downloaded(page, "Download CSV").decode("utf-8-sig")))
+    rows = list(csv.DictReader(io.StringIO(downloaded(page, "Download CSV").decode("utf-8-sig"))))
+    assert float(rows[0]["confidence"]) == post(server).json()["results"][0]["confidence"] > 0
     assert [(row["image_id"], row["caption"], row["status"]) for row in rows] == [
         *((name, caption, "ok") for name in ("café.png", "café.jpg", '\'=a,"b".png')),
         ("broken.png", "", "unreadable"),
@@ -256,6 +258,21 @@ def test_so_does_the_gallery(page, tiny, tmp_path):
     page.set_viewport_size(DESK)
     page.goto((tmp_path / "gallery.html").as_uri())
     check_regions(page)
+
+
+@pytest.mark.parametrize("kind", ["matched", "retrieval/embeddings"])
+def test_the_report_breaks_no_word_on_a_phone(kind, page, world, tmp_path):
+    (tmp_path / "report.html").write_text(report_on(world, kind, {"training.epochs": 1}))
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".verdict")).to_be_in_viewport()
+    broken = """(cells) => cells.flatMap((cell) => [...cell.childNodes].flatMap((node) =>
+      [...(node.data ?? "").matchAll(/\\p{L}+/gu)].filter((word) => {
+        const range = new Range();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+      }).map(String)))"""
+    assert page.locator("td").count() > 8 and page.locator("td, th, small").evaluate_all(broken) == []
 
 
 def test_the_openapi_viewer_states_the_limits_and_tries_a_route(page, server):

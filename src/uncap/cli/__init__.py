@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import signal
 import sys
 
 from uncap.cli.commands import app
@@ -46,6 +47,8 @@ def run(arguments: list[str]) -> int:
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1].strip()
         if any(os.strerror(number) in cause for number in (errno.ENOSPC, errno.EDQUOT)):
             cause += "\nMake room, and run the same command again to continue."
+        elif isinstance(error, MemoryError) or "MemoryError" in cause:
+            cause = "the machine ran out of memory. Free some, and run the same command again to continue."
         elif not verbose:
             cause += "\nAdd --verbose for the details."
         log.error(cause, exc_info=verbose)
@@ -60,4 +63,15 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     Cluster.owns_terminal = True
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    terminated = False
+
+    def stop(*_: object) -> None:
+        """As Ctrl-C does, and once, so that a second signal does not cut the tidying short."""
+        nonlocal terminated
+        if not terminated:
+            terminated = True
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop)
+    status = run(sys.argv[1:])
+    sys.exit(128 + signal.SIGTERM if terminated and status else status)

@@ -8,13 +8,13 @@ import typer
 from typer import Argument, Option
 
 import uncap
-from uncap.arguments import as_settings, at, maybe
+from uncap.arguments import as_settings, at, blocking, limits_of, maybe
 from uncap.cli import options as o
 from uncap.models.core.errors import InputError
 from uncap.options import (
     AddressOption,
     CaptionCommandOptions,
-    ColumnOption,
+    DataOptions,
     EvaluateOptions,
     ExtractOptions,
     FitOptions,
@@ -162,13 +162,11 @@ def caption(
     **options: Unpack[CaptionCommandOptions],
 ) -> None:
     """Caption images. Unless they go to files, the captions are printed, each after its image and a tab."""
-    settings = [word for word in words or [] if o.is_setting(word) and not Path(word).is_file()]
-    files = [word for word in words or [] if word not in settings]
+    files, options["settings"] = o.paths_and_settings(words)
     if files and images is not None:
         raise InputError(
             f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes."
         )
-    options["settings"] = o.parse_settings(settings)
     results = uncap.caption(
         model,
         files or images,
@@ -227,33 +225,47 @@ def evaluate(
 
 
 @app.command()
-@o.with_flags()
+@o.with_flags(settings=None)
 def inspect(
     path: Annotated[str | None, Argument(metavar="[STORE | RUN | BUNDLE]", help="What to describe.")] = None,
-    store: Annotated[str | None, Option("--store", metavar="STORE", help="The store for --sentences.")] = None,
-    sentences: Annotated[str | None, Option(metavar="FILE", help="Say how well the store covers these.")] = None,
+    words: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as corpus.min_words=2.")
+    ] = None,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="Say how well this store covers --sentences.")
+    ] = None,
+    sentences: Annotated[str | None, Option(metavar="FILE", help="Say how these are read.")] = None,
+    listed: Annotated[bool, Option("--list", help="Print exactly what a captioner would learn to write.")] = False,
     **options: Unpack[InspectOptions],
 ) -> None:
-    """Describe a store, a run or a model, or how well a store covers a corpus."""
-    if (path is None) == (store is None):
-        raise InputError("name one store, run or bundle, or give --store with --sentences.")
-    from uncap.pipelines.describe import describe, describe_coverage
-    from uncap.pipelines.steps.corpora import TextFiles
-    from uncap.pipelines.steps.settings import gather
+    """Describe a store, a run, a model or a file of sentences."""
+    paths, options["settings"] = o.paths_and_settings([] if path is None else [path, *(words or [])])
+    paths += [] if store is None else [store]
+    if len(paths) > 1 or not (paths or sentences):
+        raise InputError("name one store, run or bundle, or give --sentences FILE, with or without --store.")
+    if sentences is None and (listed or any(options.values())):
+        raise InputError("these options and settings say how to read sentences. Add --sentences FILE.")
+    if listed and paths:
+        raise InputError("--list shows the sentences alone. Leave out the store.")
+    from uncap.pipelines.describe import describe, describe_coverage, describe_sentences
+    from uncap.pipelines.steps.corpora import TextFiles, list_sentences
+    from uncap.pipelines.steps.settings import TRAINING_SECTIONS, gather
 
-    place = at(path or store or "")
     if sentences is None:
-        print(describe(place))
+        print(describe(at(paths[0])))
+        return
+    sections, config = (*TRAINING_SECTIONS, "limits"), maybe(options["config"])
+    chosen = gather("inspect", sections, config, options["settings"], as_settings(options), options["preset"])
+    chosen = blocking(chosen, options["block"])
+    terms, dictionary = maybe(options["terms"]), maybe(options["dictionary"])
+    files = TextFiles(at(sentences), None, terms, dictionary, column=options["column"], split=options["split"])
+    if paths:
+        print(describe_coverage(at(paths[0]), files, chosen.recipe, chosen.limits))
+    elif terms or dictionary:
+        raise InputError("--terms and --dictionary say what to look for in images. Add --store STORE.")
     else:
-        recipe = gather("inspect", ("corpus",), None, None, as_settings(options)).recipe
-        files = TextFiles(
-            at(sentences),
-            terms=maybe(options["terms"]),
-            dictionary=maybe(options["dictionary"]),
-            column=options["column"],
-            split=options["split"],
-        )
-        print(describe_coverage(place, files, recipe))
+        learned = list_sentences(files, chosen.recipe, chosen.limits)
+        print("\n".join(learned) if listed else describe_sentences(at(sentences), learned))
 
 
 @app.command()
@@ -265,17 +277,17 @@ def data(
     pairs: Annotated[str | None, Option(metavar="FILE", help="For unpair: their captions.")] = None,
     mirror: Annotated[str | None, Option(metavar="URL", help="Fetch the publisher's files from here instead.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Decides which images go to which side.")] = 0,
-    **options: Unpack[ColumnOption],
+    **options: Unpack[DataOptions],
 ) -> None:
     """Split a paired set into images, sentences about other images, and a test set."""
     from uncap.cluster.claims import claimed
     from uncap.pipelines import data as datasets
-    from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.formats.records import read_records
     from uncap.pipelines.formats.sources import list_images
+    from uncap.pipelines.outputs.places import check_split
     from uncap.pipelines.steps import unpair
 
-    limits, column = Limits(), options["column"]
+    limits, column = limits_of(options), options["column"]
     if name != "unpair":
         if images or pairs or column:
             raise InputError("--images, --pairs and --column are for your own set. Write `uncap data unpair`.")
@@ -283,6 +295,7 @@ def data(
     elif images and pairs and not mirror:
         unpair.check_place(at(out))
         listed, records = list_images(at(images), limits), read_records(at(pairs), limits, column=column)
+        check_split(at(out), [at(pairs), *listed.files])
         with claimed(at(out)):
             unpair.unpair(listed.images, records.kept, at(pairs), at(out), seed, limits)
     else:

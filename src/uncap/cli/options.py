@@ -23,10 +23,6 @@ def _be_verbose(wanted: bool) -> None:
         logging.getLogger("uncap").setLevel(logging.DEBUG)
 
 
-def is_setting(word: str) -> bool:
-    return _SETTING.fullmatch(word) is not None
-
-
 def parse_settings(words: list[str] | None) -> dict[str, Any]:
     """Values stay text, which the configs convert, except for null."""
     settings = {}
@@ -38,6 +34,12 @@ def parse_settings(words: list[str] | None) -> dict[str, Any]:
             )
         settings[found[1]] = None if found[2].lower() in ("null", "none") else found[2]
     return settings
+
+
+def paths_and_settings(words: list[str] | None) -> tuple[list[str], dict[str, Any]]:
+    """A file whose name looks like a setting is still a file."""
+    settings = [word for word in words or [] if _SETTING.fullmatch(word) and not Path(word).exists()]
+    return [word for word in words or [] if word not in settings], parse_settings(settings)
 
 
 def parse_models(words: list[str]) -> dict[str, str]:
@@ -52,11 +54,11 @@ def parse_models(words: list[str]) -> dict[str, str]:
     return models
 
 
-IMAGES_HELP = "A folder, a quoted pattern, a zip, tar or Parquet file, or a list of paths."
+IMAGES_HELP = "A folder, a quoted pattern, a zip, tar or Parquet file, or a list or table of paths."
 
 Images = Annotated[str, Option(metavar="SRC", help=IMAGES_HELP)]
 Sentences = Annotated[
-    str | None, Option(metavar="FILE", help="Sentences: text, CSV, JSON or Parquet. Any ids are not used.")
+    str | None, Option(metavar="FILE", help="Text, a table, JSON, or a folder of .txt files. Any ids are not used.")
 ]
 RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
 STORE_HELP = "A store from uncap extract."

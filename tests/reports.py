@@ -1,0 +1,9 @@
+"""A run's report, without the run's folder or Ray."""
+
+from uncap.pipelines.pages.report import report
+
+
+def report_on(world, kind, settings=None, **files):
+    recipe, prepared = world.prepare(kind, settings, **files)
+    bundle, examples = world.train(kind, settings, **files), prepared.examples(recipe) if recipe.trains else None
+    return report("run", bundle, [bundle.facts["last_epoch"]] if examples else [], prepared, examples).decode()
