@@ -13,6 +13,7 @@ from typer.main import get_command
 import uncap
 from uncap.cli.commands import app
 from uncap.cluster.connection import Cluster
+from world import words
 
 DOCS = Path(__file__).parents[2] / "docs"
 RELEASED = Path(__file__).parents[1] / "stored" / "format-1"
@@ -114,8 +115,8 @@ def test_inspect_lists_a_files_lines_character_for_character_and_takes_settings(
 def test_every_command_that_reads_text_obeys_encoding(command, tiny, world, tmp_path, uncap_says):
     (odd := tmp_path / "odd.txt").write_bytes("a.png\tA fox.\nb.png\tUn renard gelé.\n".encode("cp1252"))
     places = {"images": tiny.images, "model": tiny.model, "store": world.store.location.uri, "tmp": tmp_path}
-    words = (word.format(odd=odd, sentences=world.sentences, **places) for word in command.split())
-    assert re.search(r"line 2 of .*odd.txt is not text in ascii", uncap_says(*words, "--encoding", "ascii").err)
+    given = (word.format(odd=odd, sentences=world.sentences, **places) for word in command.split())
+    assert re.search(r"line 2 of .*odd.txt is not text in ascii", uncap_says(*given, "--encoding", "ascii").err)
 
 
 def test_a_shops_table_gives_the_images(tiny, tmp_path, uncap_says):
@@ -133,9 +134,9 @@ def test_a_shops_table_gives_the_images(tiny, tmp_path, uncap_says):
         "train --store {store} --sentences run/model/mine.txt --out run --overwrite",
         "train --store {store} --sentences link.txt --out run --overwrite",
         "train --store run/checkpoints/store --sentences {sentences} --out run --overwrite",
-        "fit --images run/tensorboard --sentences {sentences} --out run --overwrite detector.weights={weights}",
-        "fit --images {images} --sentences store/shards/mine.txt --store store --out new detector.weights={weights}",
-        "extract --images store/shards/mine.parquet --out store detector.weights={weights}",
+        "fit --images run/tensorboard --sentences {sentences} --out run --overwrite {detector}",
+        "fit --images {images} --sentences store/shards/mine.txt --store store --out new {detector}",
+        "extract --images store/shards/mine.parquet --out store {detector}",
         "extract --from-features store/shards/mine.txt --out store",
         "tune --store {store} --sentences {sentences} --out sweep --config sweep/best.yaml",
         "caption --model {model} --store store --out store/ledger.jsonl",
@@ -160,12 +161,10 @@ def test_no_command_replaces_one_of_its_inputs(command, tiny, world, tmp_path, m
     for name in ("pairs.json", "split/references.json"):
         shutil.copy(world.references, name)
     Path("link.txt").symlink_to("run/model/mine.txt")
-    places = {"images": tiny.images, "model": tiny.model, "weights": tiny.settings["detector.weights"]}
-    words = [
-        word.format(store=world.store.location.uri, sentences=world.sentences, **places) for word in command.split()
-    ]
+    places = {"images": tiny.images, "model": tiny.model, "detector": " ".join(words(tiny.settings))}
+    given = command.format(store=world.store.location.uri, sentences=world.sentences, **places).split()
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
-    said = uncap_says(*words)
+    said = uncap_says(*given)
     assert said.status == 2 and "which this command reads" in said.err, said.err
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
 
