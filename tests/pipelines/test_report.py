@@ -43,7 +43,7 @@ def test_each_fault_alone_gives_one_finding(change, said):
 
 
 def blind_spots(page):
-    order = ("Do not rely", "<h2>What it cannot see", "<h2>What to do next", "<h2>Sample captions")
+    order = ("This run has", "<h2>What it cannot see", "<h2>What to do next", "<h2>Sample captions")
     places = [page.index(text) for text in order]
     assert places == sorted(places)
     return page[places[1] : places[2]]
