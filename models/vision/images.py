@@ -26,6 +26,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO")
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # By EXIF's orientation.
 _END_OF_JPEG = b"\xff\xd9"
+_NO_MEMORY = re.compile(r"(?i)out.?of.?memory|(?:insufficient|not enough|allocate) memory|memory allocation")
 
 
 class UnreadableImage(InputError):
@@ -76,7 +77,7 @@ def opened(data: bytes, max_megapixels: float, bands: Sequence[int] = ()) -> Ite
         page = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html"))
         raise UnreadableImage("it is a web page, not an image" if page else "it is in no known image format") from None
     except Exception as error:  # Each codec fails in a way of its own.
-        if re.search(r"(?i)out.?of.?memory|(?:insufficient|not enough) memory|memory allocation|allocate memory", str(error)):
+        if _NO_MEMORY.search(str(error)):
             raise MemoryError(str(error)) from error
         np.empty(int(8 * pixels), np.uint8)  # libjpeg calls a lack of memory a broken stream; this tells them apart.
         raise UnreadableImage(f"it is truncated or damaged ({error})") from None

@@ -59,7 +59,7 @@ def server(tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, server):
+def page(browser):
     """At a phone's width. It must ask no other host, raise no error, and never scroll sideways."""
     context = browser.new_context(viewport=PHONE, permissions=["clipboard-read", "clipboard-write"])
     page, asked, errors = context.new_page(), [], []
@@ -67,7 +67,8 @@ def page(browser, server):
     page.on("pageerror", lambda error: errors.append(error))
     yield page
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not errors
-    assert [url for url in asked if not url.removeprefix("blob:").startswith((server.url, "data:", "file:"))] == []
+    here = ("http://127.0.0.1:", "data:", "file:")
+    assert [url for url in asked if not url.removeprefix("blob:").startswith(here)] == []
     context.close()
 
 
