@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import regex
 import torch
 from torch import Tensor
 
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
-from uncap.models.core.versions import Document
 from uncap.models.methods import METHODS, Recipe
+from uncap.models.text import first_cleaning
 from uncap.models.text.cleaning import clean, plain
 from uncap.models.text.corpus import Corpus
 from uncap.models.text.encoder import TextEncoder
@@ -34,11 +33,6 @@ from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.steps.progress import count, tally
 
 log = logging.getLogger(__name__)
-
-# Runs of format 1 also ended a sentence at every line break, and after all but these abbreviations.
-_ONCE_CUT_AT = regex.compile(
-    r"""(?<=[.!?])(?<!\b(?:\p{L}|Mr|Mrs|Ms|Dr|St|Mt|vs|No|approx)\.) (?=["“«]?\p{Lu})|(?<=[。！？])"""
-)
 
 
 @dataclass(frozen=True)
@@ -201,7 +195,8 @@ def list_sentences(files: TextFiles, recipe: Recipe, limits: Limits) -> list[str
     """Exactly what a captioner would learn to write, in the order of the files. It loads no model."""
     corpus, loose, paired = _read_sentences(files, recipe, limits, _excluded(files.exclude, limits))
     left, listed = Counter(corpus.sentences), []
-    for sentence in (one for record in loose + paired for one in clean(record.text, recipe.corpus.split_paragraphs)):
+    cut = first_cleaning.clean if recipe.corpus.cleaning == 1 else clean
+    for sentence in (one for record in loose + paired for one in cut(record.text, recipe.corpus.split_paragraphs)):
         if left[sentence]:
             left[sentence] -= 1
             listed.append(sentence)
@@ -212,23 +207,7 @@ def list_sentences(files: TextFiles, recipe: Recipe, limits: Limits) -> list[str
     return [tokenizer.decode(tokens.row(number)) for number in range(len(listed))]
 
 
-def _as_begun(corpus: Corpus, loose: list[Record], paired: list[Record], recipe: Recipe, older: Document) -> Corpus:
-    """The older run's own corpus, if these are its files and only the ends of sentences were found otherwise."""
-    wanted = older.get("inputs", {}).get("sentences", {}).get("hash")
-    if wanted in (None, corpus.digest) or not recipe.corpus.split_paragraphs:
-        return corpus
-
-    def parts(record: Record) -> list[str]:
-        cut = [part for line in record.text.split("\n") for one in clean(line) for part in _ONCE_CUT_AT.split(one)]
-        return [part for part in cut if part.strip()] or [""]
-
-    pairs = [(part, record.key) for record in paired for part in parts(record)]
-    begun = Corpus((part for record in loose for part in parts(record)), recipe.corpus, pairs, recipe.decoding.blocked)
-    return begun if begun.digest == wanted else corpus
-
-
-def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits, older: Document | None = None) -> Text:
-    """`older` is the run that this one goes on with."""
+def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     _check_files(files, recipe)
     listed = read_terms(files.terms, limits) if files.terms else None
     dictionary = read_dictionary(files.dictionary, limits) if files.dictionary else {}
@@ -236,7 +215,6 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits, older: Documen
     labels = read_image_labels(files.labels, limits) if files.labels else None
     excluded = _excluded(files.exclude, limits)
     corpus, loose, paired = _read_sentences(files, recipe, limits, excluded)
-    corpus = _as_begun(corpus, loose, paired, recipe, older or {})
     file = files.sentences or files.pairs
     assert file is not None
     terms = []

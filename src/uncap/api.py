@@ -95,7 +95,7 @@ def train(store: Place | None, sentences: Place | None, out: Place, **options: U
 
     run, overwrite = Run(at(out)), options["overwrite"]
     plan = Plan.of(maybe(store), chosen, files, run.config(), overwrite)
-    text = read_corpus(files, plan.recipe, chosen.limits, None if overwrite else run.config())
+    text = read_corpus(files, plan.recipe, chosen.limits)
     stage.check_ids(text, plan.ids)
     run.check(plan.recipe, text.inputs(), overwrite, plan.store)
     check_run(run, plan.recipe, overwrite, inputs_of(options, store, sentences, chosen.encoder.weights))
@@ -139,7 +139,7 @@ def fit(
         raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
     recipe = recipe_for_images(chosen, files, run.config(), overwrite)
     listing = list_images(at(images), limits)
-    text = read_corpus(files, recipe, limits, None if overwrite else run.config())
+    text = read_corpus(files, recipe, limits)
     training.check_ids(text, [image.id for image in listing.images])
     run.check(recipe, text.inputs(), overwrite, place)
     models = models_for(roles_of(recipe), chosen, read_labels(maybe(options["classes"]), limits), held_parts(place))

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from uncap.cluster.storage import Location
-from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.methods import make_recipe
 from uncap.models.text.cleaning import clean
@@ -26,7 +25,7 @@ from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.labels import read_image_labels
 from uncap.pipelines.formats.limits import Limits, limits_from
 from uncap.pipelines.formats.records import read_records
-from uncap.pipelines.steps.corpora import TextFiles, list_sentences, read_corpus
+from uncap.pipelines.steps.corpora import TextFiles, list_sentences
 
 ABOUT = {
     "fox.jpg": ["A red fox crosses the road.", "The fox's tail is bushy, and wet."],
@@ -151,14 +150,9 @@ def test_where_sentences_end(text, sentences):
     assert clean(text) == sentences
 
 
-def test_an_older_run_keeps_the_sentences_as_they_were_cut_for_it(tmp_path):
-    rows = [["caption"], ["U.S. Polo Assn. Men Red Shirt"], ["A fox runs by\nin the snow."]]
-    files = TextFiles(save(tmp_path / "a.csv", table(rows)))
-    once = ["A fox runs by", "Men Red Shirt", "U.S. Polo Assn.", "in the snow."]
-    now = ["A fox runs by in the snow.", "U.S. Polo Assn. Men Red Shirt"]
-    for trained_on, expected in ((once, once), (now, now), (TEXTS, now)):
-        older = {"inputs": {"sentences": {"hash": digest(trained_on, [""] * len(trained_on))}}}
-        assert read_corpus(files, RECIPE, Limits(), older).corpus.sentences == expected
+def test_the_list_follows_an_older_runs_rules_for_cutting(tmp_path):
+    files = TextFiles(save(tmp_path / "a.txt", "U.S. Polo Assn. Men Red Shirt"))
+    assert list_sentences(files, make_recipe({"corpus.cleaning": 1}), Limits()) == ["U.S. Polo Assn.", "Men Red Shirt"]
 
 
 def test_what_was_taken_out_is_told(tmp_path, caplog):
