@@ -71,7 +71,8 @@ def bring_up_to_date(
     precision: str,
 ) -> set[str]:
     """Returns the images that were not done before. The caller has claimed the store."""
-    _recover(store, listed, verify=True)
+    store.forget_damaged()
+    _recover(store, listed)
     waiting = _waiting(store, images, limits)
     try:
         if waiting:
@@ -102,17 +103,11 @@ def account(
         )
 
 
-def _recover(store: Store, images: Sequence[ImageFile], verify: bool = False) -> None:
-    """Takes in the shards that a stopped run finished but never listed, and forgets those that are gone or damaged."""
+def _recover(store: Store, images: Sequence[ImageFile]) -> None:
+    """Takes in the shards that a stopped run finished but never listed."""
     folder = store.location / SHARDS
     folder.delete_drafts()
     written = {name for name in folder.children() if name.endswith(".parquet")}
-    store.shards = [shard for shard in store.shards if shard in written]
-    for shard in store.damaged() if verify else ():
-        log.warning(f"{folder / shard} is damaged. Its images are done again.")
-        store.shards.remove(shard)
-        written.remove(shard)
-        (folder / shard).delete()
     stamps = {image.id: image.stamp for image in images}
     for shard in sorted(written - set(store.shards)):
         entries = store.entries_of(shard)

@@ -111,6 +111,7 @@ def import_features(
     place_for(location, identity)
     with claimed(location):
         store, seen, skipped = open_or_create(location, identity), set[str](), Counter[str]()
+        store.forget_damaged()
         entries = islice(read_features(source, limits), sample)
         while batch := list(islice(entries, _SHARD)):
             outcomes = []
@@ -123,7 +124,7 @@ def import_features(
                     outcomes.append(_outcome(entry, mark, source, labelled, numbers, identity))
                 seen.add(entry.id)
             if rows := [outcome for outcome in outcomes if isinstance(outcome, Row)]:
-                store.add(write_shard(location, rows))
+                store.add(write_shard(store.location, rows))
             store.fail([outcome for outcome in outcomes if isinstance(outcome, Failure)])
             store.save()
     account(
@@ -131,7 +132,7 @@ def import_features(
         [store.ledger[name] for name in sorted(seen & store.ledger.keys())],
         skipped,
         limits,
-        location / LEDGER,
+        store.location / LEDGER,
     )
 
 

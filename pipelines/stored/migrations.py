@@ -40,7 +40,9 @@ def stored_recipe(settings: Mapping[str, Any]) -> Recipe:
 
 
 def _store_2(manifest: Document) -> Document:
-    return {"model": manifest["detector"], "shards": manifest["shards"]}
+    """Version 1 took some faults of the machine for the file's, so its failures get one more try."""
+    ledger = [failure | {"lasting": False} for failure in manifest["ledger"]]
+    return {"model": manifest["detector"], "shards": manifest["shards"], "ledger": ledger}
 
 
 def _named_2(document: Document) -> Document:
@@ -73,6 +75,7 @@ def _bundle_2(manifest: Document) -> Document:
 
 
 STORE = StoredFormat("region store", [_store_2])
+"""Its manifest is read with the lines of its ledger under "ledger"."""
 RUN = StoredFormat("run folder", [_named_2])
 SWEEP = StoredFormat("sweep folder", [_named_2])
 BUNDLE = StoredFormat("model bundle", [_bundle_2])

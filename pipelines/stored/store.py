@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import json
+import logging
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -20,6 +22,8 @@ from uncap.models.core.errors import InputError
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.regions import Regions
 from uncap.pipelines.stored.migrations import STORE
+
+log = logging.getLogger(__name__)
 
 MANIFEST, LEDGER, SHARDS = "manifest.json", "ledger.jsonl", "shards"
 
@@ -89,6 +93,9 @@ def _read_table(store: Location, shard: str, columns: list[str] | None = None) -
             lambda file: parquet.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
         )
     except (pyarrow.ArrowException, OSError) as error:
+        # Only the file's own faults, since a damaged shard is deleted.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.ENOENT):
+            raise
         raise InputError(
             f"{store / SHARDS / shard} is missing or damaged ({error}). "
             "Restore it; or extract again, which redoes its images only."
@@ -125,9 +132,11 @@ class Store:
             cure = f"Name {inner}." if (inner / MANIFEST).exists() else "Make one with uncap extract."
             raise InputError(f"{location} is not a region store. {cure}")
         try:
-            manifest = STORE.read(json.loads((location / MANIFEST).read()), location)
+            manifest = json.loads((location / MANIFEST).read())
+            STORE.version_of(manifest, location)
             lines = (location / LEDGER).read().splitlines() if (location / LEDGER).exists() else []
-            ledger = [Failure(**json.loads(line)) for line in lines]
+            manifest = STORE.read(manifest | {"ledger": list(map(json.loads, lines))}, location)
+            ledger = [Failure(**failure) for failure in manifest["ledger"]]
             store = cls(location, VisionIdentity(**manifest["model"]), manifest["shards"], ledger)
         except InputError:
             raise
@@ -169,7 +178,7 @@ class Store:
             yield shard(self.entries[name].shard)[name]
 
     def damaged(self) -> list[str]:
-        """The shards that fail their checksums. It reads all of them."""
+        """The shards that are gone or fail their checksums. It reads all of them."""
 
         def fails(shard: str) -> bool:
             try:
@@ -179,6 +188,14 @@ class Store:
             return False
 
         return list(filter(fails, self.shards))
+
+    def forget_damaged(self) -> None:
+        """So that their images are done again. Call it before anything else reads the shards."""
+        for shard in self.damaged():
+            log.warning(f"{self.location / SHARDS / shard} is damaged. Its images are done again.")
+            self.shards.remove(shard)
+            self._superseded.append(shard)
+        self.save()
 
     def sources(self) -> dict[str, str]:
         """Each image -> the file that held it."""
