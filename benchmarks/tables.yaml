@@ -1,15 +1,51 @@
-# The quality tables. A row's keys are settings, but for `set`, `seeds`, `system` and `pairs`.
+# The quality tables. A row's keys are settings, but for `set`, `seeds`, `system`, `pairs` and `strangers`.
 # METEOR and WMD are slow, and are measured on the first seed only. `paper` has the published CIDEr of each row.
 shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
-  short: &short {captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
+  terms: &terms {matching.by: terms}
+  short: &short {<<: *terms, captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
   lstm: &lstm {captioner.width: 96, captioner.feed_forward: 128, training.epochs: 2, training.learning_rate: 0.01}
   sre-columns: &sre-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph]
+  ways: &ways
+    constant caption: {system: constant}
+    no training: {method: retrieval, matching.images: 0}
+    retrieval with images: {method: retrieval}
+    sentences alone: {matching.images: 0, seeds: 1}
+    default: {}
+  supervised: &supervised {supervised: {pairs: only, seeds: 1}}
 tables:
-  headline:
+  flickr8k: &headline
     set: flickr8k
     seeds: 3
+    against: default
+    columns: [second half, Bleu_4, Distinct, Copied, Sure half]
+    rows: {<<: [*ways, *supervised]}
+  aerial: {<<: *headline, set: aerial}
+  birds: {<<: *headline, set: birds}
+  fashion:
+    <<: *headline
+    set: fashion
+    columns: [second half, Bleu_4, Distinct, Copied, Sure half, Strangers]
+    sizes: {strangers: birds}
+  coco:
+    <<: *headline
+    set: coco
+    columns: [second half, Bleu_4, CHAIRs, CHAIRi, Words, Distinct, Sure half]
+    rows: *ways
+  languages:
+    set: french
+    seeds: 1
+    columns: [second half, Bleu_4, Distinct]
+    rows:
+      French: {}
+      Chinese: {set: chinese}
+      German: {set: german}
+      German, constant caption: {set: german, system: constant}
+  terms:
+    set: flickr8k
+    seeds: 3
+    sizes: *terms
     columns: [second half, Bleu_4, METEOR, Distinct, Copied]
     rows:
       matched: {method: matched}
@@ -18,7 +54,7 @@ tables:
       supervised: {method: supervised, seeds: 1}
       supervised with our decoding: {method: supervised, decoding.beams: 24, reranking.sentences: 50000, seeds: 1}
       constant caption: {system: constant}
-  matched:
+  terms-parts:
     set: flickr8k
     seeds: 1
     sizes: *short
@@ -26,7 +62,6 @@ tables:
     columns: [second half, Distinct]
     rows:
       matched: {}
-      retrieval only: {system: retrieval}
       no guidance: {reranking.guidance: 0}
       no reranking: {reranking.weight: 0}
       neither: {reranking.sentences: 0}
@@ -35,7 +70,7 @@ tables:
       no hub correction of images: {pairing.hub_sentences: 0}
       no concepts: {pairing.concepts: 0}
       8 candidates: {pairing.candidates: 8}
-  pairs:
+  terms-pairs:
     set: flickr8k
     seeds: 3
     sizes: *short
@@ -45,9 +80,10 @@ tables:
       no pairs: {}
       100 pairs: {pairs: 100}
       1,000 pairs: {pairs: 1000}
-  coco:
+  terms-coco:
     set: coco
     seeds: 2
+    sizes: *terms
     against: object-centric
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
@@ -63,7 +99,7 @@ tables:
     rows:
       matched: {}
       constant caption: {system: constant}
-  languages:
+  terms-languages:
     set: french
     seeds: 1
     sizes: *short
@@ -241,6 +277,7 @@ tables:
   precision-flickr8k:
     set: flickr8k
     seeds: 3
+    sizes: *terms
     against: fp32
     columns: [Bleu_4]
     rows:
@@ -250,6 +287,7 @@ tables:
   precision-coco:
     set: coco
     seeds: 2
+    sizes: *terms
     against: fp32
     columns: [Bleu_4]
     rows:

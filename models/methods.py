@@ -101,7 +101,7 @@ class MatchedRecipe(Recipe):
     captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
     decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
     reranking: RerankingConfig = RerankingConfig(
-        sentences=50_000, neighbours=250, temperature=2.0, guidance=0, hub_weight=0.7
+        sentences=50_000, neighbours=250, temperature=3.0, guidance=0, hub_weight=0.75
     )
 
 
@@ -115,6 +115,7 @@ class MatchedByTermsRecipe(Recipe):
 
 class RetrievalRecipe(MatchedRecipe):
     method: str = "retrieval"
+    decoding: DecodingConfig = DecodingConfig(beams=48)
 
 
 class ObjectCentricRecipe(Recipe):

@@ -16,7 +16,7 @@ from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.core.topk import TopK
 from uncap.models.matching.base import Embeddings, Seen
 from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
-from uncap.models.matching.embeddings import EmbeddingMatcher
+from uncap.models.matching.embeddings import LOGIT_SCALE, EmbeddingMatcher
 from uncap.models.pairing.base import Pairing, PairingInputs
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.pairing.matched import MatchedConfig
@@ -40,8 +40,8 @@ class SimulatedConfig(MatchedConfig):
     """By embeddings: a simulated input mixes three of this many sentences nearest to the one that is learned."""
     own_weight: float = Field(default=1.0, ge=0)
     """By embeddings: and that sentence itself, with a random weight up to this."""
-    real_share: float = Field(default=0.0, ge=0, le=1)
-    """By embeddings: how often the input is instead that of a training image which the sentence fits."""
+    real_share: float = Field(default=0.4, ge=0, le=1)
+    """By embeddings: how often, in tenths, the input is instead that of one of the `candidates` images that fit best."""
 
 
 class Simulated(Pairing[SimulatedConfig]):
@@ -116,12 +116,12 @@ class Simulated(Pairing[SimulatedConfig]):
 
     def _best_images(self, given: Embeddings, matcher: EmbeddingMatcher) -> Tensor:
         """(sentences, candidates). An image is marked down by its fit to its best sentences."""
-        seen = _seen(given.images)
-        fit = matcher.fit(seen) - matcher.hubness
-        hubness = fit.topk(min(max(1, self.config.hub_sentences), len(matcher)), dim=1).values.mean(dim=1)
+        best = min(max(1, self.config.hub_sentences), len(matcher))
+        fits = (matcher.fit(_seen(part)) - matcher.hubness for part in given.images.split(512))
+        hubness = torch.cat([fit.topk(best, dim=1).values.mean(dim=1) for fit in fits])
         count = min(self.config.candidates, 1 + len(given.images) // 10)
         images = torch.arange(len(given.images))
-        parts = (100 * part.float() @ given.images.T - hubness for part in given.sentences.split(2048))
+        parts = (LOGIT_SCALE * part.float() @ given.images.T - hubness for part in given.sentences.split(2048))
         return torch.cat([TopK.of(part, images, count).items for part in parts])
 
 
