@@ -13,14 +13,14 @@ shared:
     retrieval with images: {method: retrieval}
     sentences alone: {matching.images: 0, seeds: 1}
     default: {}
-  supervised: &supervised {supervised: {pairs: only, seeds: 1}}
+  paired: &paired {supervised: {pairs: only, seeds: 1}}
 tables:
   flickr8k: &headline
     set: flickr8k
     seeds: 3
     against: default
     columns: [second half, Bleu_4, Distinct, Copied, Sure half]
-    rows: {<<: [*ways, *supervised]}
+    rows: {<<: [*paired, *ways]}
   aerial: {<<: *headline, set: aerial}
   birds: {<<: *headline, set: birds}
   fashion:

@@ -41,7 +41,7 @@ class SimulatedConfig(MatchedConfig):
     own_weight: float = Field(default=1.0, ge=0)
     """By embeddings: and that sentence itself, with a random weight up to this."""
     real_share: float = Field(default=0.4, ge=0, le=1)
-    """By embeddings: how often, in tenths, the input is instead that of one of the `candidates` images that fit best."""
+    """By embeddings: how often, in tenths, the input is instead that of one of its `candidates` best images."""
 
 
 class Simulated(Pairing[SimulatedConfig]):
