@@ -26,6 +26,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 VISION_MODELS["planted"] = Planted
 
 

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load
 
 from processes import UNCAP, Running, wait_for
 from sites import TOKEN, assert_whole, listens, shards_of, shell, step_of
@@ -18,6 +17,7 @@ from uncap.cluster import claims, outages
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
 from uncap.pipelines.stored.bundles import read_bundle
+from uncap.pipelines.stored.store import Store
 from world import LONG, SMALL, words
 
 pytestmark = pytest.mark.cluster
@@ -143,14 +143,12 @@ def test_a_driver_that_is_killed_at_random_moments_ends_as_an_unbroken_one(photo
             killed.append(job)
             finished |= shards_of(run / "store")
         finish(command, tmp_path)
-        unbroken, train = Location.of(tmp_path / "unbroken"), [*UNCAP, "train", "--store", run / "store"]
-        finish([*train, "--sentences", world.sentences, "--out", unbroken, *words(SMALL | LONG)], tmp_path)
         for job in killed:
             job.await_last(150)  # Ray's idle agents take a minute to notice.
     assert_whole(run / "store", photos.names, finished)
     assert "Resuming from step" in killed[-1].log.read_text()
-    weights = [load((one / "model" / "captioner.safetensors").read()) for one in (run, unbroken)]
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    unbroken = world.train("matched", LONG, store=Store.open(run / "store")).captioner.learned()
+    torch.testing.assert_close(read_bundle(run).captioner.learned(), unbroken, atol=0, rtol=0)
 
 
 def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, tiny, tmp_path):

@@ -19,7 +19,7 @@ LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914
 
 
 def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_weights_of_an_unbroken_one(world, tmp_path):
-    settings = {"training.epochs": 30, "training.checkpoint_steps": 20, "captioner.dropout": 0.1}
+    settings = {"training.epochs": 24, "training.checkpoint_steps": 20, "captioner.dropout": 0.1}
     command = [
         *UNCAP,
         "train",
@@ -41,13 +41,11 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_weights_of_an_u
     reached = step()
     with Running([*command, "--out", tmp_path / "broken"], tmp_path / "log") as second:
         second.until(lambda: step() > reached + 100)
-    assert step() < 1500
-    for name in ("unbroken", "broken"):
-        with Running([*command, "--out", tmp_path / name], tmp_path / "log") as last:
-            assert last.wait(600) == 0, last.log.read_text()
-    assert "Resuming from step" in last.log.read_text()
-    weights = [load_file(tmp_path / name / "model" / "captioner.safetensors") for name in ("unbroken", "broken")]
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert step() < 1200
+    with Running([*command, "--out", tmp_path / "broken"], tmp_path / "log") as last:
+        assert last.wait(600) == 0 and "Resuming from step" in last.log.read_text(), last.log.read_text()
+    weights = load_file(tmp_path / "broken" / "model" / "captioner.safetensors")
+    torch.testing.assert_close(weights, world.train("matched", settings).captioner.learned(), atol=0, rtol=0)
 
 
 def test_a_local_run_connects_and_listens_on_loopback_only(tiny, world, tmp_path):

@@ -86,6 +86,7 @@ def test_a_finished_sweep_is_left_alone_by_its_command(stored, commands, upgrade
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("upgraded", ["with a new setting and a new default"], indirect=True)
 def test_an_unfinished_run_ends_as_the_release_would_have_ended_it(stored, commands, upgraded, cluster, caplog):
     caplog.set_level("INFO", "uncap")
     uncap.train(
