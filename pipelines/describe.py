@@ -5,17 +5,19 @@ from collections.abc import Mapping, Sequence
 from uncap.cluster.storage import Location
 from uncap.models.card import describe as describe_bundle
 from uncap.models.core.errors import InputError
-from uncap.models.methods import Recipe
+from uncap.models.methods import Recipe, make_recipe
 from uncap.models.text.words import split
 from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.gaps import find_gaps
 from uncap.pipelines.steps.ground import ground
+from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count, measures
 from uncap.pipelines.stored import runs, store
 from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.migrations import stored_recipe
-from uncap.pipelines.stored.parts import open_parts, part_in
+from uncap.pipelines.stored.parts import Parts, open_parts, part_in
 from uncap.pipelines.stored.runs import Run
 from uncap.pipelines.stored.store import Store
 
@@ -95,9 +97,24 @@ def describe_sentences(file: Location, sentences: Sequence[str]) -> str:
     return "\n".join([_section(f"Corpus {file}", rows), "", title, *examples])
 
 
+def _describe_gaps(held: Store, files: TextFiles, recipe: Recipe, limits: Limits) -> str:
+    images = TrainingImages.of(Parts.of(held.location, held))
+    text = read_corpus(files, make_recipe({"corpus": recipe.corpus.model_dump()}), limits)
+    gaps = find_gaps(Prepared(text, images, None, embed(images, text, recipe.matching, None)), _LISTED)
+    if gaps is None:
+        raise InputError(f"{held.location} holds no images. Extract some into it.")
+    lists = {
+        "The images that the sentences fit least": gaps.images,
+        "The sentences that fit them least": gaps.sentences,
+    }
+    sections = ["\n  ".join([title, *rows]) for title, rows in lists.items()]
+    return "\n\n".join([f"Some sentence fits {1 - gaps.unmatched:.0%} of the images.", *sections])
+
+
 def describe_coverage(location: Location, files: TextFiles, recipe: Recipe, limits: Limits) -> str:
-    if (held := part_in(open_parts(location), "detector")) is None:
-        raise InputError(f"{location} holds no regions to look for terms in. Add them with uncap extract.")
+    """By terms if the store has regions, and otherwise by embeddings."""
+    if (held := part_in(parts := open_parts(location), "detector")) is None:
+        return _describe_gaps(parts[0], files, recipe, limits)
     recipe = recipe.with_settings({"matching.by": "terms"})
     coverage = ground(held, held.ids, read_corpus(files, recipe, limits), recipe.build_pairing().term_kinds).coverage
     found = {name: f"{sentences:>7,} sentences  {images:>7,} images" for name, sentences, images in coverage.found}

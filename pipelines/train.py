@@ -25,8 +25,8 @@ from uncap.pipelines.pages.report import report
 from uncap.pipelines.steps.classifier import ClassifierTask, ConceptClassifier, labels_by_place
 from uncap.pipelines.steps.corpora import Text
 from uncap.pipelines.steps.ground import ground
-from uncap.pipelines.steps.held import Plan
 from uncap.pipelines.steps.jobs import History, TrainingJob
+from uncap.pipelines.steps.plan import Plan
 from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count
 from uncap.pipelines.steps.survey import StoreSurvey

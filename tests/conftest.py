@@ -14,13 +14,9 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.storage import Location
 from uncap.models.vision.encoders.base import EncoderConfig
 from uncap.models.vision.registry import VISION_MODELS, identify, identify_encoder
-from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.sources import list_images
-from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.settings import gather
 from uncap.pipelines.stored.bundles import write_bundle
-from uncap.pipelines.stored.parts import open_or_create
-from world import World, make_detector, make_pictures
+from world import World, extracted, make_detector, make_pictures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -57,14 +53,6 @@ def world(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(world):
     return functools.cache(world.train)
-
-
-def extracted(images, identity, place):
-    store = open_or_create(Location.of(place), identity)
-    listed = list_images(Location.of(images), Limits()).images
-    store.add(ShardExtractor(store.location, identity, "fp32", Limits())(listed).shard)
-    store.save()
-    return store
 
 
 @pytest.fixture(scope="session")

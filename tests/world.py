@@ -20,12 +20,14 @@ from uncap.models.vision.detectors.imported import label_cues
 from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.importing import imported_identity
 from uncap.pipelines.steps.choice import roles_of
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.prepare import TrainingImages
 from uncap.pipelines.stored.bundles import read_bundle, write_bundle
-from uncap.pipelines.stored.parts import Parts
+from uncap.pipelines.stored.parts import Parts, open_or_create
 from uncap.pipelines.stored.store import Row, Store, write_shard
 from uncap.pipelines.train import prepare
 
@@ -152,6 +154,14 @@ def seen_by(bundle, images):
 def letters(count, unfinished=()):
     """A tokenizer whose words are the first letters of the alphabet."""
     return Words(Vocabulary(list(string.ascii_lowercase[:count])), Spelling.learn(["a b"], set()), unfinished)
+
+
+def extracted(images, identity, place):
+    store = open_or_create(Location.of(place), identity)
+    listed = list_images(Location.of(images), Limits()).images
+    store.add(ShardExtractor(store.location, identity, "fp32", Limits())(listed).shard)
+    store.save()
+    return store
 
 
 def make_detector(folder):

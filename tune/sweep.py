@@ -21,7 +21,7 @@ from uncap.models.text.terms import find_mentions
 from uncap.pipelines.evaluate import read_references
 from uncap.pipelines.formats.ids import match
 from uncap.pipelines.steps.corpora import Text, TextFiles, read_corpus
-from uncap.pipelines.steps.held import Plan
+from uncap.pipelines.steps.plan import Plan
 from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count, progress
 from uncap.pipelines.steps.settings import Settings, parse_yaml

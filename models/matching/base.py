@@ -19,6 +19,7 @@ from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.scoring import TermScores
 from uncap.models.text.corpus import Corpus
 from uncap.models.vision.base import Features
+from uncap.models.vision.regions import Regions
 
 Need = Literal["embeddings", "terms"]
 """embeddings: an encoder's, of the sentences and of any images. terms: the corpus's, in a detector's regions."""
@@ -79,6 +80,10 @@ class Seen:
 
     def __init__(self, features: Features, grounding: Grounding | None) -> None:
         self.features, self.grounding = features, grounding
+
+    @classmethod
+    def embedded(cls, embeddings: Tensor) -> Seen:
+        return cls({"encoder": Regions.whole(embeddings)}, None)
 
     @cached_property
     def terms(self) -> TermScores:

@@ -109,7 +109,7 @@ class Simulated(Pairing[SimulatedConfig]):
     def _real(self, given: Embeddings, matcher: EmbeddingMatcher, searched: Tensor) -> Iterator[Tensor]:
         """As `condition` gives it, but that no image retrieves its own captions, which a new image could not."""
         for images in torch.arange(len(given.images)).split(512):
-            fit = matcher.fit(_seen(given.images[images])) - self.config.hub_weight * matcher.hubness
+            fit = matcher.fit(Seen.embedded(given.images[images])) - self.config.hub_weight * matcher.hubness
             fit = fit.masked_fill(given.partners[searched] == images[:, None], -1e4)
             best = fit.topk(min(self.config.retrieved, len(matcher)), dim=1)
             yield matcher.mean_embedding(best.indices, (best.values * self.config.sharpness).softmax(dim=1))
@@ -117,16 +117,12 @@ class Simulated(Pairing[SimulatedConfig]):
     def _best_images(self, given: Embeddings, matcher: EmbeddingMatcher) -> Tensor:
         """(sentences, candidates). An image is marked down by its fit to its best sentences."""
         best = min(max(1, self.config.hub_sentences), len(matcher))
-        fits = (matcher.fit(_seen(part)) - matcher.hubness for part in given.images.split(512))
+        fits = (matcher.fit(Seen.embedded(part)) - matcher.hubness for part in given.images.split(512))
         hubness = torch.cat([fit.topk(best, dim=1).values.mean(dim=1) for fit in fits])
         count = min(self.config.candidates, 1 + len(given.images) // 10)
         images = torch.arange(len(given.images))
         parts = (LOGIT_SCALE * part.float() @ given.images.T - hubness for part in given.sentences.split(2048))
         return torch.cat([TopK.of(part, images, count).items for part in parts])
-
-
-def _seen(images: Tensor) -> Seen:
-    return Seen({"encoder": Regions.whole(images)}, None)
 
 
 def _as_input(means: Tensor) -> Regions:

@@ -1,55 +1,26 @@
 """A run's report: a verdict, what the model cannot see, what to do next, and then the evidence."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from uncap.models.bundle import Bundle
 from uncap.models.card import describe
-from uncap.models.core.ragged import even_sample
 from uncap.models.training.examples import Examples, generator_of
-from uncap.models.vision.encoders.base import Encoder
-from uncap.models.vision.registry import kind_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.gallery import cards
 from uncap.pipelines.pages.pictures import Pictures
 from uncap.pipelines.pages.verdict import Outcome, findings
+from uncap.pipelines.steps.gaps import find_gaps
 from uncap.pipelines.steps.ground import Grounded
 from uncap.pipelines.steps.prepare import Prepared
 
 _TERMS, _REGIONS_A_TERM, _PAIRS, _CAPTIONS, _FAILURES = 20, 8, 8, 12, 500
-_SHEET_IMAGES = 2000
-_COMPARED_IMAGES, _COMPARED_SENTENCES, _WORST = 512, 20_000, 4
+_SHEET_IMAGES, _WORST = 2000, 4
 _TOLD_ABOVE = ("Object terms", "Object coverage")  # The card's other measures of coverage.
-
-
-class _Gaps(NamedTuple):
-    """unmatched: the share of the images that no sentence fits. Then those of each side that fit the other least."""
-
-    unmatched: float
-    images: list[str]
-    sentences: list[str]
-
-
-def _gaps(prepared: Prepared) -> _Gaps | None:
-    embeddings = prepared.embeddings
-    if embeddings is None or not len(embeddings.images):
-        return None
-    rows = even_sample(len(embeddings.images), _COMPARED_IMAGES)
-    columns = even_sample(len(embeddings.sentences), _COMPARED_SENTENCES)
-    cosines = embeddings.images[rows].float() @ embeddings.sentences[columns].float().T
-    kind = kind_of(prepared.images.vision["encoder"])
-    assert issubclass(kind, Encoder)
-    places = embeddings.places[rows[cosines.amax(dim=1).argsort()[:_WORST]]]
-    sentences = columns[cosines.amax(dim=0).argsort()[:_WORST]]
-    return _Gaps(
-        float((cosines.amax(dim=1) < kind.unrelated).float().mean()),
-        [prepared.images.ids[place] for place in places.tolist()],
-        [prepared.text.corpus.sentences[number] for number in sentences.tolist()],
-    )
 
 
 def _spread(items: Sequence[Any], count: int) -> list[Any]:
@@ -122,7 +93,7 @@ def report(
 ) -> bytes:
     parts, grounded, corpus = prepared.images.parts, prepared.grounded, prepared.text.corpus
     pictures, ledger = Pictures(parts.first if parts else Listing(), Limits()), parts.ledger if parts else {}
-    gaps, sample = _gaps(prepared), _spread(prepared.images.ids, _CAPTIONS)
+    gaps, sample = find_gaps(prepared, _WORST), _spread(prepared.images.ids, _CAPTIONS)
     worst = gaps.images if gaps else []
     shown = list(dict.fromkeys(sample + worst))
     captions = dict(zip(shown, bundle.caption(list(parts.features(shown))) if parts else [], strict=True))

@@ -90,7 +90,7 @@ def train(store: Place | None, sentences: Place | None, out: Place, **options: U
     from uncap.pipelines import train as stage
     from uncap.pipelines.outputs.places import check_run
     from uncap.pipelines.steps.corpora import read_corpus
-    from uncap.pipelines.steps.held import Plan
+    from uncap.pipelines.steps.plan import Plan
     from uncap.pipelines.stored.runs import Run
 
     run, overwrite = Run(at(out)), options["overwrite"]

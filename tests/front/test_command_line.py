@@ -192,6 +192,12 @@ def test_a_few_images_are_captioned_to_standard_output(tiny, uncap_says):
     assert uncap_says("caption", "--model", tiny.model, file).out == f"{file}\t{uncap.load(tiny.model).caption(file)}\n"
 
 
+def test_inspect_names_the_sentences_that_fit_no_embedded_image(world, tmp_path, uncap_says):
+    (tmp_path / "s.txt").write_text(world.sentences.read_text() + "Spoons lie in bowls.\n")
+    said = uncap_says("inspect", "--store", world.embedded.location.uri, "--sentences", tmp_path / "s.txt").out
+    assert "fits 100% of the images" in said and "fit them least\n  Spoons lie in bowls." in said
+
+
 def test_sentences_caption_without_training(tiny, tiny_encoder, world, uncap_says):
     given = ("caption", "--sentences", world.sentences, "--encoder", tiny_encoder.weights, "--max-words", 8)
     caption = uncap_says(*given, tiny.images / "000.png").out.rstrip().partition("\t")[2]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,7 +11,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import Document
 from uncap.models.methods import Recipe
-from uncap.models.vision.base import VisionIdentity
+from uncap.models.vision.base import Role, VisionIdentity
 from uncap.models.vision.registry import identify, kind_of, options_for
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
@@ -70,25 +70,24 @@ class Plan:
             if "terms" in recipe.needs or files.pairs:
                 raise InputError(f"{'--pairs' if files.pairs else recipe.method} needs images. Give --store.")
             return cls(recipe, None, [encoder_for(settings, ())])
+
+        def recipe_if(embeds: bool) -> Recipe:
+            return recipe_for(settings, usual_matching(settings, files, embeds, searched), older, overwrite)
+
         held = open_parts(store)
         first, reachable = held[0], cache(lambda: recorded_images(held[0], settings.limits))
-        usual = usual_matching(settings, files, part_in(held, "encoder") is not None, searched)
-        recipe = recipe_for(settings, usual, older, overwrite)
-        if "embeddings" not in recipe.needs and brings_encoder(first.model.name, first.model.weights):
-            recipe = _better(
-                recipe,
-                recipe_for(settings, usual_matching(settings, files, True, searched), older, overwrite),
-                reachable,
-            )
-        detector = part_in(held, "detector")
-        models = [
-            encoder_for(settings, held)
-            if role == "encoder"
-            else detector.model
-            if detector
-            else identify(settings.detector)
-            for role in roles_of(recipe)
-        ]
+        recipe, detector = recipe_if(part_in(held, "encoder") is not None), part_in(held, "detector")
+        if brings_encoder(first.model.name, first.model.weights) and (better := recipe_if(True)) != recipe:
+            if not reachable():
+                log.warning(f"{store} has no embeddings, and its images have moved. Matching by terms is less good.")
+            recipe = better if reachable() else recipe
+
+        def model_for(role: Role) -> VisionIdentity:
+            if role == "encoder":
+                return encoder_for(settings, held)
+            return detector.model if detector else identify(settings.detector)
+
+        models = list(map(model_for, roles_of(recipe)))
         missing = [model for model in models if not any(_is_whole(part, model, first) for part in held)]
         if missing and not reachable():
             if not any(part.model.same_as(missing[0]) for part in held):
@@ -98,13 +97,6 @@ class Plan:
                 )
             missing = []
         return cls(recipe, store, models, first.ids, missing, reachable() if missing else ())
-
-
-def _better(by_terms: Recipe, with_encoder: Recipe, reachable: Callable[[], Sequence[ImageFile]]) -> Recipe:
-    if "embeddings" in with_encoder.needs and not reachable():
-        log.warning("The store has no embeddings, and its images have moved. Matching by terms, which is less good.")
-        return by_terms
-    return with_encoder
 
 
 def _is_whole(part: Store, model: VisionIdentity, first: Store) -> bool:
