@@ -33,6 +33,8 @@ _ANY_CLUSTER = {
 _OWN_CLUSTER = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps a single node on 127.0.0.1.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_enable_worker_prestart": "0",  # Those lack our runtime environment, and so would never be used.
+    "RAY_prestart_worker_first_driver": "0",
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }

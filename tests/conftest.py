@@ -23,6 +23,9 @@ settings.load_profile("seeded")
 # The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup"))])
+)
 VISION_MODELS["planted"] = Planted
 
 

@@ -155,14 +155,17 @@ def test_an_encoder_joins_a_store_as_a_part_and_the_run_needs_no_detector(tiny, 
     caplog.set_level("INFO", "uncap")
     store = shutil.copytree(tiny.store.location.local, tmp_path / "store")
     before = {file: file.read_bytes() for file in store.rglob("*.*")}
-    model = uncap.train(store, world.sentences, tmp_path / "run", encoder=tiny_encoder.weights, settings=SMALL)
+    train = partial(
+        uncap.train, store, world.sentences, tmp_path / "run", method="retrieval", encoder=tiny_encoder.weights
+    )
+    model = train()
     assert "Embedding 40 images" in caplog.text and all(file.read_bytes() == data for file, data in before.items())
     assert list(read_bundle(Location.of(model)).vision) == ["encoder"]
     results = uncap.caption(model, store=store)
     assert [row["caption"] for row in results] == uncap.load(model).caption(sorted(tiny.images.iterdir()))
     assert 0.3 < statistics.median(row["confidence"] for row in results) < 0.7
     caplog.clear()
-    uncap.train(store, world.sentences, tmp_path / "run", encoder=tiny_encoder.weights, settings=SMALL)
+    train()
     assert "trained already" in caplog.text and "Embedding" not in caplog.text
 
 
