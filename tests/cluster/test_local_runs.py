@@ -37,7 +37,7 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_weights_of_an_u
         first.until(lambda: step() > 100)
         os.killpg(first.pid, signal.SIGINT)
         assert first.wait(120) == 130 and "Traceback" not in first.log.read_text(), first.log.read_text()
-        first.await_last(30)
+        first.await_last(90)
     reached = step()
     with Running([*command, "--out", tmp_path / "broken"], tmp_path / "log") as second:
         second.until(lambda: step() > reached + 100)

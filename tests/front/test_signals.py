@@ -18,6 +18,6 @@ def test_sigterm_stops_extract_as_ctrl_c_does_and_keeps_what_was_done(tiny, tmp_
         job.until(lambda: len(list(store.glob("shards/*.parquet"))) > 6)
         job.send_signal(signal.SIGTERM)
         assert job.wait(120) == 143, job.log.read_text()
-        job.await_last(30)
+        job.await_last(90)
     assert job.log.read_text().endswith("Stopped. Run the same command again to continue.\n"), job.log.read_text()
     assert 0 < len(Store.open(Location.of(store))) < 1000

@@ -23,7 +23,7 @@ def test_a_gpu_reads_and_detects_what_a_cpu_does(tiny, kind):
 
 def test_a_cuda_graph_writes_the_captions_of_a_cpu(world, caplog):
     bundle = copy.deepcopy(world.train("matched", {}))
-    images = [row.regions for row in world.store.rows()][: BATCH // 2] * 4
+    images = [{"detector": row.regions} for row in world.store.rows()][: BATCH // 2] * 4
     expected = [caption.text for caption in bundle.caption(images)]
     bundle.captioner.cuda()
     same = [caption.text == text for caption, text in zip(bundle.caption(images), expected, strict=True)]

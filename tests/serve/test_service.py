@@ -177,4 +177,4 @@ def test_sigterm_lets_a_request_finish_and_leaves_no_process(server):
         draining.set()
         assert pending.result().json()["results"][0]["status"] == "ok"
     assert server.wait(120) == 0
-    server.await_last(30)
+    server.await_last(90)

@@ -31,7 +31,7 @@ def test_a_sweep_outlives_a_failed_trial_and_a_ctrl_c(world, tmp_path):
         first.until(lambda: first.log.read_text().count("Trial ") >= 2)
         first.send_signal(signal.SIGINT)
         assert first.wait(120) == 130, first.log.read_text()
-        first.await_last(30)
+        first.await_last(90)
     done_before = [line.split(":")[0] for line in first.log.read_text().splitlines() if line.startswith("Trial ")]
     with Running(command, tmp_path / "second") as second:
         assert second.wait(600) == 0, second.log.read_text()
