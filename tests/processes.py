@@ -17,7 +17,7 @@ import psutil
 UNCAP = (sys.executable, "-m", "uncap")
 
 
-def wait_for(condition, seconds=480, pause=0.2):
+def wait_for(condition, seconds=480, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"

@@ -71,4 +71,4 @@ def test_the_dockerfiles_commands_run(uncap_says):
     text = (ROOT / "cluster" / "Dockerfile").read_text()
     exec(shlex.split(re.search(r"^RUN (python .*)", text, re.MULTILINE)[1])[2], {})
     said = uncap_says(*json.loads(re.search(r"^CMD (.*)", text, re.MULTILINE)[1])[1:])
-    assert said.status == 0 and "google/owlvit-base-patch32 is downloaded" in said.out
+    assert said.status == 0 and "owlvit-base-patch32 is downloaded" in said.out and "-224 is downloaded" in said.out

@@ -54,7 +54,7 @@ def test_a_local_run_connects_and_listens_on_loopback_only(tiny, world, tmp_path
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not re.search("^RAY_|^GLOO_|^HF_|proxy", name, re.IGNORECASE)
+        if not re.search("^RAY_(?!worker_niceness)|^GLOO_|^HF_|proxy", name, re.IGNORECASE)
     }
     namespace = [
         "unshare",
