@@ -16,4 +16,5 @@ WORKDIR /home/ray
 ENV HF_HUB_DISABLE_TELEMETRY=1 RAY_USAGE_STATS_ENABLED=0
 # The default detector and encoder, so that a new node downloads nothing.
 RUN python -c "from uncap.models.vision import registry as r; r.identify(r.DetectorConfig()); r.identify_encoder(r.EncoderConfig())"
+
 CMD ["uncap", "doctor"]

@@ -22,8 +22,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
 torch.set_num_threads(1)
-os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["RAY_worker_niceness"] = "0"  # Or tests that run beside these would starve the workers.
+os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")  # Niced workers starve beside other tests.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup"))])
 )
