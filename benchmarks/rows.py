@@ -190,6 +190,8 @@ class RowRunner:
                     self._meteors[scorer.language] = self._open.enter_context(toolkit.open_meteor(scorer.language))
                 meteor = self._meteors[scorer.language]
             result = scorer(texts, meteor, row.slow_metrics)
-            facts |= {"Sure half": sure_over_unsure(result["each"], confidences)} if row.calibrated else {}
+            facts |= (
+                {"Sure half": sure_over_unsure(result["each"], confidences)} if row.calibrated and confidences else {}
+            )
             row.result.write(json.dumps(result | {"figures": result["figures"] | facts}).encode())
         return len(rows)
