@@ -31,7 +31,7 @@ tables:
   coco:
     <<: *headline
     set: coco
-    columns: [second half, Bleu_4, CHAIRs, CHAIRi, Words, Distinct, Sure half]
+    columns: [second half, Bleu_4, CHAIRs, CHAIRi, Words, Copied, Sure half]
     rows: *ways
   languages:
     set: french
@@ -53,7 +53,6 @@ tables:
       sre-fine: {method: sre-fine, seeds: 1}
       supervised: {method: supervised, seeds: 1}
       supervised with our decoding: {method: supervised, decoding.beams: 24, reranking.sentences: 50000, seeds: 1}
-      constant caption: {system: constant}
   terms-parts:
     set: flickr8k
     seeds: 1
@@ -90,7 +89,6 @@ tables:
       matched: {}
       matched, no guidance: {reranking.guidance: 0, seeds: 1}
       object-centric: {method: object-centric}
-      constant caption: {system: constant}
   coco-detr:
     set: coco-detr
     seeds: 1
@@ -98,7 +96,6 @@ tables:
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Distinct]
     rows:
       matched: {}
-      constant caption: {system: constant}
   terms-languages:
     set: french
     seeds: 1
