@@ -1,6 +1,5 @@
 """What a command matches by where the user has not said, and which vision models and parts of a store that takes."""
 
-import logging
 from collections.abc import Collection, Sequence
 
 from uncap.models.core.errors import InputError
@@ -15,8 +14,6 @@ from uncap.pipelines.steps.settings import Settings
 from uncap.pipelines.stored.identity import carried_over, changed_settings
 from uncap.pipelines.stored.parts import part_in
 from uncap.pipelines.stored.store import Store
-
-log = logging.getLogger(__name__)
 
 _OF_TERMS = {f"pairing.{name}" for name in MatchedConfig.model_fields.keys() - {"max_terms", "max_regions"}}
 

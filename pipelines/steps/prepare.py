@@ -48,9 +48,9 @@ class TrainingImages:
     ids: Sequence[str] = ()
 
     @classmethod
-    def of(cls, parts: Parts, ids: Sequence[str] | None = None) -> TrainingImages:
+    def of(cls, parts: Parts) -> TrainingImages:
         vision = {role: store.model for role, store in parts.stores.items()}
-        return cls(vision, parts, parts.ids if ids is None else ids)
+        return cls(vision, parts, parts.ids)
 
     def inputs(self) -> dict[str, Any]:
         if self.parts is None:
