@@ -150,13 +150,14 @@ function add(added) {
   work();
 }
 
-function remove(removed) {
+// A card goes once the browser has forgotten it, so that no reload brings back what was seen to go.
+async function remove(removed) {
   items = items.filter((item) => !removed.includes(item));
+  await forget(removed).catch(() => {});
   for (const { card } of removed) {
     URL.revokeObjectURL(card.querySelector("img").src);
     card.remove();
   }
-  forget(removed).catch(() => {});
   showCount();
   element("pick").focus({ preventScroll: true });
 }

@@ -112,6 +112,7 @@ def test_seventy_captions_outlast_a_reload_and_a_link_and_are_not_made_again(pag
     assert "POST" not in sent
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Clear").click()
+    expect(page.locator("#results li")).to_have_count(0)
     page.reload()
     expect(page.get_by_label("Model")).to_be_visible()
     assert page.locator("#results li").count() == 0
