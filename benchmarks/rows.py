@@ -86,7 +86,8 @@ class Row:
             pairs = Location.of(self.data.work / f"pairs-{digest(self.data.facts)}-{self.pairs}.json")
             pairs.write(json.dumps(dict(sorted(records.items())[: self.pairs])).encode())
         dictionary = self.data.file("dictionary") if "detector" in self.roles else None
-        return TextFiles(self.data.file("sentences"), pairs, dictionary=dictionary)
+        styles = {name: Location.of(self.data.root / file) for name, file in self.data.facts.get("styles", {}).items()}
+        return TextFiles(styles or self.data.file("sentences"), pairs, dictionary=dictionary)
 
 
 def constant_caption(corpus: Corpus) -> str:

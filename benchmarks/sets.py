@@ -52,6 +52,11 @@ class DataSet:
         for side in ("images", "test"):
             uncap.extract(self.path(side), self.place(side, role), **self.extraction(side, role))
 
+    def require(self, role: Role) -> None:
+        """Extracts only if a store is missing, which spares reading them all."""
+        if not all((self.place(side, role) / "manifest.json").exists() for side in ("images", "test")):
+            self.extract(role)
+
     def parts(self, side: str, *roles: Role) -> Parts:
         stores = [Store.open(Location.of(self.place(side, role))) for role in roles]
         return Parts.of(stores[0].location, *stores)

@@ -5,6 +5,12 @@ flickr8k: &flickr8k
   pairs: flickr8k/pool.token.txt # The captions of `images`, for the paired baselines only.
   test: flickr8k/dev
   references: flickr8k/dev.token.txt
+styles:
+  <<: *flickr8k
+  styles:
+    plain: flickr8k/sentences.txt
+    humorous: flickr8k/sentences.humorous.txt
+    romantic: flickr8k/sentences.romantic.txt
 web:
   <<: *flickr8k
   sentences: text/Validation_GCC-1.1.0-Validation.tsv

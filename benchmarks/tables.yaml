@@ -13,14 +13,18 @@ shared:
     retrieval with images: {method: retrieval}
     sentences alone: {matching.images: 0, seeds: 1}
     default: {}
-  paired: &paired {supervised: {pairs: only, seeds: 1}}
+  others: &others
+    supervised: {pairs: only, seeds: 1}
+    by terms: {<<: *terms, seeds: 1}
+    object-centric: {method: object-centric, seeds: 1}
+    sre-fine: {method: sre-fine, seeds: 1}
 tables:
   flickr8k: &headline
     set: flickr8k
     seeds: 3
     against: default
     columns: [second half, Bleu_4, Distinct, Copied, Sure half]
-    rows: {<<: [*paired, *ways]}
+    rows: {<<: [*others, *ways]}
   aerial: {<<: *headline, set: aerial}
   birds: {<<: *headline, set: birds}
   fashion:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import posixpath
 import re
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import pyarrow
@@ -202,20 +203,22 @@ class Location:
     def _draft(self) -> Location:
         return self.parent / f".{uuid.uuid4().hex}{PARTIAL}"
 
-    def _upload(self, data: bytes) -> None:
+    def _upload(self, data: BinaryIO) -> None:
         def send() -> None:
             with self.file_system.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
+                data.seek(0)
+                shutil.copyfileobj(data, stream)
 
         # Closing a stream publishes whatever it has been given, so this runs where no Ctrl-C can cut it short.
         with ThreadPoolExecutor(1) as aside:
             aside.submit(send).result()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | BinaryIO) -> None:
         """No reader ever sees part of the file: an object appears whole, and a local file is renamed into place.
 
         A link stays a link, and a file keeps its mode.
         """
+        data = io.BytesIO(data) if isinstance(data, bytes) else data
         if not self.local:
             self._patiently(lambda: self._upload(data))
             return
@@ -224,7 +227,8 @@ class Location:
         draft = Path(Location.of(target)._draft().key)
         try:
             with draft.open("wb") as file:
-                file.write(data)
+                data.seek(0)
+                shutil.copyfileobj(data, file)
                 file.flush()
                 os.fsync(file.fileno())
             with contextlib.suppress(OSError):

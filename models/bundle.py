@@ -13,8 +13,12 @@ from uncap.models.captioners.base import BATCH, Captioner
 from uncap.models.core.saved import Saved
 from uncap.models.decoding.confidence import Calibration
 from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.corrections import Corrections
+from uncap.models.decoding.keywords import content_words
+from uncap.models.decoding.request import Known, Request
 from uncap.models.decoding.reranking import Reranker
 from uncap.models.decoding.search import beam_search
+from uncap.models.decoding.steering import Candidates, Steering
 from uncap.models.matching.base import Seen
 from uncap.models.matching.datastore import Neighbours, SentenceDatastore
 from uncap.models.matching.embeddings import LOGIT_SCALE
@@ -31,14 +35,14 @@ from uncap.models.vision.encoders.base import Encoder
 from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import kind_of
 
-Status = Literal["ok", "nothing_detected", "unreadable"]
+Status = Literal["ok", "low_confidence", "nothing_detected", "unreadable"]
 
 _OWN_VOTE = 0.5  # A retrieved sentence agrees with itself in full, which says little.
 
 
 @dataclass(frozen=True)
 class Caption:
-    """The text is empty, and the confidence 0, unless the status is "ok"."""
+    """Where nothing was detected or read, the text is empty and the confidence 0. tags: only if they were wanted."""
 
     status: Status
     text: str = ""
@@ -47,14 +51,19 @@ class Caption:
     regions: list[Detection] = field(default_factory=list)
     reason: str | None = None
     confidence: float = 0.0
+    tags: list[str] = field(default_factory=list)
 
 
 class Draft(NamedTuple):
-    """candidates: texts and their scores, best first. signals: what the confidence is worked out from."""
+    """candidates: texts and their scores, best first. signals: what the confidence is worked out from.
+    final: the caption that a person gave this very image.
+    """
 
-    candidates: list[tuple[str, float]]
+    candidates: Candidates
     regions: list[Detection]
     signals: tuple[float, float]
+    tags: list[str]
+    final: str | None
 
 
 @dataclass(frozen=True)
@@ -68,9 +77,11 @@ class Bundle:
     grounding: Grounding | None = None
     captioner: Captioner | None = None
     calibration: Calibration | None = None
+    corrections: Corrections | None = None
 
     def saved(self) -> dict[str, Saved]:
-        parts = {name: getattr(self, name) for name in ("grounding", "captioner", "datastore", "calibration")}
+        names = ("grounding", "captioner", "datastore", "calibration", "corrections")
+        parts = {name: getattr(self, name) for name in names}
         return {name: part.saved() for name, part in parts.items() if part is not None}
 
     @classmethod
@@ -85,7 +96,8 @@ class Bundle:
             captioner.eval().load_learned(saved.tensors)
         calibration = Calibration.restored(parts["calibration"]) if "calibration" in parts else None
         datastore = SentenceDatastore.restored(parts["datastore"], grounding)
-        return cls(recipe, vision, facts, datastore, grounding, captioner, calibration)
+        corrections = Corrections.restored(parts["corrections"]) if "corrections" in parts else None
+        return cls(recipe, vision, facts, datastore, grounding, captioner, calibration, corrections)
 
     def to(self, device: torch.device) -> Bundle:
         """Moves the captioner. The rest stays on the CPU."""
@@ -99,24 +111,48 @@ class Bundle:
             self.reranker.agreement(self.datastore.sentences[:1], torch.zeros(1, dtype=torch.long))
         return self
 
+    def with_corrections_of(self, older: Bundle) -> Bundle:
+        """A model that replaces another keeps what people have reviewed."""
+        if older.corrections is None:
+            return self
+        names, ours, theirs = list(self.datastore.style_names), self.vision.get("encoder"), older.vision.get("encoder")
+        styles = [names.index(name) if name in names else None for name in older.datastore.style_names]
+        styles = [0, *styles[1:]] if not names or not styles else styles
+        return replace(
+            self, corrections=older.corrections.carried(styles, bool(ours and theirs and ours.same_as(theirs)))
+        )
+
     def calibrated(self, images: Sequence[Features]) -> Bundle:
         """On images of its field, of which it needs no caption."""
-        signals = [draft.signals for draft in self.draft(images, self.recipe.decoding) if draft.candidates]
-        return replace(self, calibration=Calibration.of(torch.tensor(signals)))
+        drafts = replace(self, corrections=None).draft(images, Request.of(self.recipe.decoding))
+        return replace(self, calibration=Calibration.of(torch.tensor([d.signals for d in drafts if d.candidates])))
 
-    def caption(self, images: Sequence[Features], decoding: DecodingConfig | None = None) -> list[Caption]:
-        decoding = decoding or self.recipe.decoding
-        captions = list(map(self._finish, self.draft(images, decoding)))
+    def caption(
+        self, images: Sequence[Features], request: Request | None = None, known: Sequence[Known] | None = None
+    ) -> list[Caption]:
+        request = request or Request.of(self.recipe.decoding)
+        drafts, decoding = self.draft(images, request, known), request.decoding
         if decoding.translate:
-            texts = translate([caption.text for caption in captions], decoding.translate, decoding.translator)
-            captions = [replace(one, text=text, alternatives=[]) for one, text in zip(captions, texts, strict=True)]
-        return captions
+            english = [draft.candidates[0] if draft.candidates else ("", 0.0) for draft in drafts]
+            texts = translate([text for text, _ in english], decoding.translate, decoding.translator)
+            translated = zip(drafts, texts, english, strict=True)
+            drafts = [d._replace(candidates=[(text, e[1])] if d.candidates else []) for d, text, e in translated]
+        return [self._finish(draft, request) for draft in drafts]
 
-    def _finish(self, draft: Draft) -> Caption:
-        if not draft.candidates:
+    def _finish(self, draft: Draft, request: Request) -> Caption:
+        candidates, confidence = draft.candidates, self._confidence(*draft.signals)
+        if request.options["tags"] and draft.tags:
+            candidates = [(", ".join(draft.tags), candidates[0][1] if candidates else 0.0)]
+        elif draft.final:
+            best = candidates[0][1] if candidates else 0.0
+            candidates, confidence = [(draft.final, best), *(c for c in candidates if c[0] != draft.final)], 1.0
+        if not candidates:
             return Caption("nothing_detected", reason="nothing that the model knows was found in it")
-        (text, score), *others = draft.candidates
-        return Caption("ok", text, score, others, draft.regions, confidence=self._confidence(*draft.signals))
+        (text, score), *others = [(request.framed(text), score) for text, score in candidates]
+        caption = Caption("ok", text, score, others, draft.regions, None, confidence, draft.tags)
+        if confidence < (least := request.options["min_confidence"] or 0):
+            return replace(caption, status="low_confidence", reason=f"its confidence is under {least:g}")
+        return caption
 
     @cached_property
     def _confidence(self) -> Calibration:
@@ -124,32 +160,63 @@ class Bundle:
         floor = LOGIT_SCALE * kind.unrelated if kind and issubclass(kind, Encoder) else None
         return self.calibration or Calibration.usual(len(self.datastore) > 0, floor)
 
-    @torch.inference_mode()
-    def draft(self, images: Sequence[Features], decoding: DecodingConfig) -> list[Draft]:
-        batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
-        stacked = ({role: Regions.stack([image[role] for image in batch]) for role in self.vision} for batch in batches)
-        return [draft for features in stacked for draft in self._draft(Seen(features, self.grounding), decoding)]
+    @cached_property
+    def steering(self) -> Steering:
+        return Steering(self.datastore, self.recipe.corpus.language)
 
-    def _draft(self, seen: Seen, decoding: DecodingConfig) -> list[Draft]:
-        pairing, config = self.recipe.build_pairing(), self.recipe.reranking
-        near = self.datastore.neighbours(seen, config) if len(self.datastore.matcher) else None
+    @torch.inference_mode()
+    def draft(self, images: Sequence[Features], request: Request, known: Sequence[Known] | None = None) -> list[Draft]:
+        self.steering.check(request)
+        drafts, known = [], known or [Known()] * len(images)
+        for start in range(0, len(images), BATCH):
+            batch, about = images[start : start + BATCH], known[start : start + BATCH]
+            features = {role: Regions.stack([image[role] for image in batch]) for role in self.vision}
+            drafts += self._draft(Seen(features, self.grounding, self.steering.bias(request, about)), request, about)
+        return drafts
+
+    def _draft(self, seen: Seen, request: Request, known: Sequence[Known]) -> list[Draft]:
+        steering, style = self.steering, self.steering.style(request)
+        near = self.datastore.neighbours(seen, self.recipe.reranking) if len(self.datastore.matcher) else None
         voters = near if len(self.datastore) else None
+        found, regions = self._propose(seen, steering.decoding(request), style, voters)
+        finals = self.corrections.final(seen, known, style) if self.corrections else [None] * len(found)
+        like = self.corrections.like(seen, style) if self.corrections and voters else [[] for _ in found]
+        drafts = []
+        for image, candidates in enumerate(found):
+            support, tags, facts = candidates[0][1] if candidates else 0.0, [], known[image].facts
+            if candidates:
+                blocked = BlockList(request.decoding.blocked)
+                candidates += [(text, support) for text, _ in like[image] if not blocked.hits(split(text))]
+                candidates = steering.styled(steering.fitting(candidates, request), request)
+                if voters:
+                    neighbours = voters.sentences[image], voters.weights[image]
+                    candidates, support = self._rerank(candidates, *neighbours, like[image])
+                if request.keywords:
+                    named = [region.term for region in regions[image]]
+                    found_tags = steering.keywords(*(side.tolist() for side in neighbours)) if voters else named
+                    tags = steering.tags(found_tags or content_words(candidates[0][0]), request, facts)
+                candidates = steering.worded(candidates, request, facts)
+            signals = (support, float(near.familiarity[image]) if near else 0.0)
+            drafts.append(Draft(candidates, regions[image], signals, tags, finals[image]))
+        return drafts
+
+    def _propose(
+        self, seen: Seen, decoding: DecodingConfig, style: int, voters: Neighbours | None
+    ) -> tuple[list[Candidates], list[list[Detection]]]:
+        """Each image's candidates, none if nothing shows in it, and its regions."""
+        pairing = self.recipe.build_pairing()
         shown = pairing.condition(seen, self.datastore) if self.captioner else None
-        found = self.search(shown, decoding, voters) if shown else self._retrieve(near, decoding)
+        if shown:
+            found = self.search(replace(shown, styles=torch.full((len(shown),), style)), decoding, voters)
+        else:
+            found = self._retrieve(voters, decoding)
         if shown and "terms" in pairing.needs and self.grounding:
             regions = in_corpus_terms(self.grounding, shown.regions)
             visible = list(map(bool, regions))
         else:
             visible = next(iter(seen.features.values())).mask.any(dim=1).tolist()
             regions = self._objects(seen) or [[] for _ in found]
-        drafts = []
-        for image, candidates in enumerate(found):
-            candidates = candidates if visible[image] else []
-            support = candidates[0][1] if candidates else 0.0
-            if voters and candidates:
-                candidates, support = self._rerank(candidates, voters.sentences[image], voters.weights[image])
-            drafts.append(Draft(candidates, regions[image], (support, float(near.familiarity[image]) if near else 0.0)))
-        return drafts
+        return [candidates if shows else [] for candidates, shows in zip(found, visible, strict=True)], regions
 
     def _objects(self, seen: Seen) -> list[list[Detection]]:
         grounding = self.grounding
@@ -161,7 +228,7 @@ class Bundle:
 
     def search(
         self, conditioning: Conditioning, decoding: DecodingConfig, near: Neighbours | None = None
-    ) -> list[list[tuple[str, float]]]:
+    ) -> list[Candidates]:
         """Each image's beams, as text."""
         assert self.captioner
         device, guidance = self.captioner.feature_mean.device, self.recipe.reranking.guidance
@@ -169,25 +236,33 @@ class Bundle:
         beams = beam_search(self.captioner, conditioning.to(device), decoding, bias)
         return [[(self.captioner.tokenizer.decode(beam.tokens), beam.score) for beam in image] for image in beams]
 
-    def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig) -> list[list[tuple[str, float]]]:
+    def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig) -> list[Candidates]:
         """The nearest sentences that are allowed, of the length that is asked for if there are any."""
         assert near
         blocked, found = BlockList(decoding.blocked), []
-        for numbers in near.sentences.tolist():
-            words = {text: split(text) for text in map(self.datastore.sentences.__getitem__, numbers)}
+        for numbers, weights in zip(near.sentences, near.weights, strict=True):
+            words = {
+                text: split(text) for text in map(self.datastore.sentences.__getitem__, numbers[weights > 0].tolist())
+            }
             allowed = [text for text in words if not blocked.hits(words[text])]
             fitting = [text for text in allowed if decoding.min_words <= len(words[text]) <= decoding.max_words]
             found.append([(text, 0.0) for text in (fitting or allowed)[: decoding.beams]])
         return found
 
     def _rerank(
-        self, candidates: list[tuple[str, float]], neighbours: torch.Tensor, weights: torch.Tensor
-    ) -> tuple[list[tuple[str, float]], float]:
-        """Also gives the winner's agreement with the neighbours."""
-        votes = self.reranker.agreement([text for text, _ in candidates], neighbours)
+        self, candidates: Candidates, neighbours: torch.Tensor, weights: torch.Tensor, corrected: Candidates
+    ) -> tuple[Candidates, float]:
+        """Also gives the winner's agreement with the neighbours, and with the `corrected` captions of like images."""
+        texts = [text for text, _ in candidates]
+        votes = self.reranker.agreement(texts, neighbours)
         if not self.captioner:
             votes[torch.arange(len(votes)), votes.argmax(dim=1)] *= _OWN_VOTE
-        gains, weight = (votes @ weights.double()).tolist(), self.recipe.reranking.weight
+        agreement, weight = votes @ weights.double(), self.recipe.reranking.weight
+        if corrected:
+            references, shares = zip(*corrected, strict=True)
+            theirs = self.reranker.agreement_with(texts, references) @ torch.tensor(shares, dtype=torch.float64)
+            agreement = (1 - sum(shares)) * agreement + theirs
+        gains = agreement.tolist()
         scored = [(text, score + weight * gain, gain) for (text, score), gain in zip(candidates, gains, strict=True)]
         scored.sort(key=lambda candidate: -candidate[1])
         return [(text, score) for text, score, _ in scored], scored[0][2]

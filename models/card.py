@@ -2,6 +2,8 @@
 
 import re
 
+import yaml
+
 from uncap.models.bundle import Bundle
 from uncap.models.text.tokenizers import FIRST_TOKEN
 from uncap.models.vision.registry import kind_of
@@ -45,6 +47,8 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Sentences inside": f"{kept:,} of the corpus, word for word" if (kept := len(bundle.datastore)) else "none",
         "Blocked words": f"{len(recipe.decoding.blocked):,}",
     }
+    rows |= {"Styles": ", ".join(bundle.datastore.style_names)} if bundle.datastore.style_names else {}
+    rows |= {"Reviewed captions": f"{len(bundle.corrections.captions):,}"} if bundle.corrections else {}
     if coverage:
         rows["Language"] = recipe.corpus.language
         rows["Object terms"] = f"{coverage['found_terms']:,} of {coverage['terms']:,} found in the images"
@@ -52,6 +56,17 @@ def describe(bundle: Bundle) -> dict[str, str]:
         rows["Object coverage"] = f"{facts['training_coverage']:.1%} of the objects named were shown in training"
     rows |= {"Concept extractor": f"trained on the labels of {facts['labels']}"} if facts["labels"] else {}
     return rows | ({"Settings": facts["chosen"]} if "chosen" in facts else {}) | _training(bundle)
+
+
+def _front_matter(bundle: Bundle) -> str:
+    """What the Hugging Face hub reads. The language is known only where one was needed or named."""
+    facts: dict[str, object] = {"library_name": "uncap", "pipeline_tag": "image-to-text"}
+    facts["tags"] = ["image-captioning", "unpaired", bundle.recipe.method]
+    if published := [model.weights for model in bundle.vision.values() if model.revision]:
+        facts["base_model"] = published
+    if bundle.grounding or bundle.recipe.corpus.language != "en":
+        facts["language"] = [bundle.recipe.corpus.language]
+    return yaml.safe_dump(facts, sort_keys=False)
 
 
 def model_card(bundle: Bundle) -> str:
@@ -63,21 +78,20 @@ def model_card(bundle: Bundle) -> str:
         missed = (
             f"\n- Frequent terms that no training image held, and that it therefore cannot see: {missing or 'none'}."
         )
-    pairing = "with some pairs" if bundle.facts["pairs"] else "without pairs"
+    pairing = "with some pairs" if bundle.facts["pairs"] or bundle.corrections else "without pairs"
     inside = (
         "\n- Its files hold sentences of the corpus, which guide and rank its captions. If the corpus is private,"
         " train with `reranking.sentences=0`."
     )
     kept = inside if len(bundle.datastore) else ""
     return f"""---
-library_name: uncap
-pipeline_tag: image-to-text
----
+{_front_matter(bundle)}---
 
 # An image captioner trained {pairing}
 
 uncap trained this model. To use it, run `uncap caption --model THIS_FOLDER
-photo.jpg`, or call `uncap.load("THIS_FOLDER").caption(["photo.jpg"])`.
+photo.jpg`, or call `uncap.load("THIS_FOLDER").caption(["photo.jpg"])`. If it is on the Hugging Face hub, its name
+there will do for the folder.
 
 | | |
 |---|---|

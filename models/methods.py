@@ -65,6 +65,10 @@ class Recipe(Config):
     def trains(self) -> bool:
         return self._method.captioner is not None
 
+    @property
+    def takes_styles(self) -> bool:
+        return not self.trains or getattr(self._method.captioner, "learns_styles", False)
+
     def build_pairing(self) -> Pairing[Any]:
         return self._method.pairing(self.pairing)
 

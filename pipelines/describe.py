@@ -84,7 +84,7 @@ def _run(run: Run) -> str:
     return "\n\n".join(parts)
 
 
-def describe_sentences(file: Location, sentences: Sequence[str]) -> str:
+def describe_sentences(file: object, sentences: Sequence[str]) -> str:
     words = list(map(split, sentences))
     lengths = sorted(map(len, words))
     rows = {

@@ -30,7 +30,7 @@ from uncap.pipelines.steps.plan import Plan
 from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count
 from uncap.pipelines.steps.survey import StoreSurvey
-from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from uncap.pipelines.stored.bundles import has_corrections, read_bundle, write_bundle
 from uncap.pipelines.stored.parts import Parts, open_or_create, place_for
 from uncap.pipelines.stored.runs import REPORT, TERMS, Run
 from uncap.pipelines.stored.store import Store
@@ -154,6 +154,8 @@ def train(
     facts = {"run": key, "last_epoch": history[-1] if history else {}} | prepared.facts(examples)
     bundle = prepared.calibrated(prepared.assemble(recipe, weights, facts))
     (run.location / REPORT).write(report(run.location.name, bundle, history, prepared, examples))
+    if has_corrections(run.model):
+        bundle = bundle.with_corrections_of(read_bundle(run.model))
     write_bundle(bundle, run.model)  # Last, because it marks the run finished.
     job.clear_examples()
     forget_prepared(folder)

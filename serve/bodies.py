@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 from python_multipart.exceptions import FormParserError
@@ -77,7 +77,7 @@ async def _from_form(request: Request, body: bytes, config: ServeConfig) -> tupl
     async def whole() -> AsyncGenerator[bytes, None]:
         yield body
 
-    parser = MultiPartParser(request.headers, whole(), max_files=config.request_images + 1, max_fields=16)
+    parser = MultiPartParser(request.headers, whole(), max_files=config.request_images + 1, max_fields=32)
     parser.spool_max_size = len(body) + 1  # No image is written to disk.
     try:
         form = await parser.parse()
@@ -114,14 +114,25 @@ async def read_uploads(
     return list(map(from_base64, counted(images, config))), fields
 
 
-def chat_images(document: Mapping[str, Any], config: ServeConfig) -> list[Upload]:
+def _parts(message: Any) -> list[dict[str, Any]]:
+    content = message.get("content") if isinstance(message, dict) else None
+    parts = [{"text": content}] if isinstance(content, str) else content if isinstance(content, list) else []
+    return [part for part in parts if isinstance(part, dict)]
+
+
+def chat_images(messages: Any, config: ServeConfig) -> list[Upload]:
     """The images of the last message that has any."""
-    messages = document.get("messages")
     if not isinstance(messages, list):
         raise Refusal(400, "The body needs a list of messages.")
     for message in reversed(messages):
-        content = message.get("content") if isinstance(message, dict) else None
-        parts = content if isinstance(content, list) else []
-        if urls := [part["image_url"] for part in parts if isinstance(part, dict) and "image_url" in part]:
+        if urls := [part["image_url"] for part in _parts(message) if "image_url" in part]:
             return [from_base64(url.get("url") if isinstance(url, dict) else url) for url in counted(urls, config)]
-    raise Refusal(400, "No message holds an image_url. This model captions images, and ignores all text.")
+    raise Refusal(400, "No message holds an image_url. This model captions images, and answers no text.")
+
+
+def chat_prompts(messages: list[Any]) -> list[str]:
+    """The texts that the client wrote, the latest first."""
+    own = (
+        message for message in reversed(messages) if isinstance(message, dict) and message.get("role") != "assistant"
+    )
+    return [part["text"] for message in own for part in _parts(message) if isinstance(part.get("text"), str)]

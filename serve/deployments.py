@@ -9,10 +9,10 @@ from fastapi import FastAPI
 from ray import serve
 
 from uncap.cluster.private_ray import keep_replica_on_loopback, require_loopback
-from uncap.cluster.storage import Location
+from uncap.pipelines.steps.hub import model_at
 from uncap.serve.config import Arguments
 from uncap.serve.guards import Gate, is_loopback
-from uncap.serve.schemas import Extracted, Options, Result, Wanted
+from uncap.serve.schemas import Declined, Extracted, Options, Result, Wanted
 from uncap.serve.service import Service
 from uncap.serve.web import create_app
 
@@ -67,7 +67,7 @@ class Captioner(_Replica):
         from uncap.serve.stages import CaptionerStage
 
         super().__init__()
-        self._stage = CaptionerStage(Location.of(bundle), [VisionIdentity(**model) for model in vision], _prepare(1))
+        self._stage = CaptionerStage(model_at(bundle), [VisionIdentity(**model) for model in vision], _prepare(1))
         self.caption.set_max_batch_size(batch)
         if reload_seconds:
             self._watching = asyncio.create_task(self._watch(reload_seconds))
@@ -78,8 +78,11 @@ class Captioner(_Replica):
             await asyncio.to_thread(self._stage.reload)
 
     @serve.batch(batch_wait_timeout_s=0)
-    async def caption(self, requests: list[tuple[Extracted, Options]]) -> list[Result]:
+    async def caption(self, requests: list[tuple[Extracted, Options]]) -> list[Result | Declined]:
         return await asyncio.to_thread(self._stage, requests)
+
+    async def styles(self) -> list[str]:
+        return self._stage.styles
 
 
 class _Handles:
@@ -87,13 +90,17 @@ class _Handles:
         self._vision, self._captioners, self._wanted, self.names = vision, captioners, wanted, list(captioners)
         self._application = serve.get_replica_context().app_name
 
-    async def caption(self, name: str, image: bytes, options: Options) -> Result:
+    async def caption(self, name: str, image: bytes, options: Options) -> Result | Declined:
         wanted = self._wanted[name] if options.regions else Wanted(self._wanted[name].models)
         extracted = await self._vision.extract.remote((image, wanted))
         if isinstance(extracted, Result):
             return extracted
-        result: Result = await self._captioners[name].caption.remote((extracted, options))
+        result: Result | Declined = await self._captioners[name].caption.remote((extracted, options))
         return result
+
+    async def styles(self, name: str) -> list[str]:
+        """Asked each time, since a bundle may be replaced."""
+        return list(await self._captioners[name].styles.remote())
 
     async def ready(self) -> bool:
         """A replica is running only once its constructor has loaded and warmed its model."""

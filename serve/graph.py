@@ -16,6 +16,7 @@ from uncap.models.core.devices import check_precision
 from uncap.models.vision.base import Role, VisionIdentity
 from uncap.models.vision.detectors.base import DetectorConfig
 from uncap.models.vision.registry import identify, kind_of
+from uncap.pipelines.steps.hub import is_hub_name, model_at
 from uncap.pipelines.stored.bundles import find_bundle, read_bundle, vision_of
 from uncap.serve.config import Arguments
 from uncap.serve.deployments import Captioner, Ingress, Vision
@@ -38,7 +39,7 @@ class Plan:
         arguments = Arguments.of(given)
         check_precision(arguments.precision)
         gate, settings = Gate.of(arguments.keys_file, arguments.allow_anyone), arguments.settings
-        bundles = {name: find_bundle(Location.of(place)) for name, place in arguments.models.items()}
+        bundles = {name: find_bundle(model_at(place)) for name, place in arguments.models.items()}
         copies: dict[Role, str | None] = {"detector": settings.detector.weights, "encoder": settings.encoder.weights}
         vision: list[VisionIdentity] = []
 
@@ -86,7 +87,7 @@ class Plan:
             name: deployment(
                 Captioner, "captioner-" + re.sub(r"[^\w.-]", "-", name), 0, config.captioner_gpus, 4 * config.batch
             ).bind(
-                place.address,
+                given if is_hub_name(given := self.arguments.models[name]) else place.address,
                 [model.model_dump() for model in self.vision_for(name)],
                 4 * config.batch,
                 config.reload_seconds,

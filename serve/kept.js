@@ -22,5 +22,7 @@ async function change(work) {
 }
 
 export const recall = async () => settled((await begin("readonly")).getAll());
-export const keep = ({ id, file, preview, model, result }) => change((s) => s.put({ id, file, preview, model, result }));
+export const keep = ({ id, file, preview, known, model, result }) => change((store) => {
+  store.put({ id, file, preview, known, model, result });
+});
 export const forget = (items) => change((store) => items.forEach(({ id }) => store.delete(id)));

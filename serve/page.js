@@ -2,6 +2,7 @@
 
 import { csv, download, sidecars } from "./downloads.js";
 import { forget, keep, recall } from "./kept.js";
+import { optionsFor, readTable, showStyles } from "./options.js";
 
 const BOXES = 4;
 const ATTEMPTS = 5;
@@ -13,6 +14,7 @@ const say = (text) => { element("status").textContent = text; };
 let items = [];
 let working = 0;
 let lastModel;
+let offered = [];
 
 async function call(path, file) {
   const key = element("key").value.trim();
@@ -39,12 +41,20 @@ async function call(path, file) {
   }
 }
 
+function listStyles() {
+  const start = `${element("model").value}:`;
+  showStyles(offered.filter((id) => id.startsWith(start)).map((id) => id.slice(start.length)));
+}
+
 async function listModels() {
   try {
     const { data } = await (await call("v1/models")).json();
     const chosen = element("model").value || lastModel;
-    element("model").replaceChildren(...data.map(({ id }) => new Option(id, id, false, id === chosen)));
-    element("model-label").hidden = data.length < 2;
+    offered = data.map(({ id }) => id);
+    const models = offered.filter((id) => !offered.some((other) => id.startsWith(`${other}:`)));
+    element("model").replaceChildren(...models.map((id) => new Option(id, id, false, id === chosen)));
+    element("model-label").hidden = models.length < 2;
+    listStyles();
     say("");
   } catch (error) {
     say(error.message);
@@ -71,20 +81,24 @@ function boxOf({ box: [left, top, right, bottom] }, { width, height }) {
 }
 
 const isDone = (item) => item.result?.status === "ok";
+const isDoubtful = (item) => item.result?.status === "low_confidence";
 const isWaiting = (item) => !item.result && !item.failure;
 
 function showCount() {
   const done = items.filter(isDone).length, waiting = items.filter(isWaiting).length;
-  const parts = [`${done} done`, `${items.length - done - waiting} failed`, ...(waiting ? [`${waiting} waiting`] : [])];
-  element("count").textContent = parts.join(", ");
+  const doubtful = items.filter(isDoubtful).length, failed = items.length - done - doubtful - waiting;
+  const parts = [`${done} done`, doubtful && `${doubtful} doubtful`, `${failed} failed`, waiting && `${waiting} waiting`];
+  element("count").textContent = parts.filter(Boolean).join(", ");
   element("all").hidden = !items.length;
   element("retry").hidden = !items.some((item) => item.failure);
-  element("csv").hidden = element("sidecars").hidden = !done;
+  element("csv").hidden = !done && !doubtful;
+  element("sidecars").hidden = !done;
 }
 
 function show(item) {
   const { card, result, failure, model } = item, part = (name) => card.querySelector(name);
-  const text = isDone(item) ? result.caption : result ? `No caption: ${result.reason}.` : failure ?? "Waiting…";
+  const written = isDone(item) || isDoubtful(item);
+  const text = written ? result.caption : result ? `No caption: ${result.reason}.` : failure ?? "Waiting…";
   const regions = isDone(item) ? named(result) : [];
   const sureness = typeof result?.confidence === "number" ? `, confidence ${Math.round(100 * result.confidence)}%` : "";
   part(".caption").textContent = text;
@@ -93,8 +107,8 @@ function show(item) {
   card.querySelectorAll(".box").forEach((box) => box.remove());
   part(".frame").append(...regions.map((region) => boxOf(region, result)));
   part(".terms").replaceChildren(...regions.map(({ term }) => Object.assign(document.createElement("span"), { textContent: term })));
-  part(".source").textContent = isDone(item) ? `By ${model}${sureness}` : "";
-  part(".copy").hidden = !isDone(item);
+  part(".source").textContent = written ? `By ${model}${sureness}${isDoubtful(item) ? ", which is too low" : ""}` : "";
+  part(".copy").hidden = !written;
   part(".again").hidden = !failure;
   showCount();
 }
@@ -141,6 +155,11 @@ function add(added) {
     act(".copy", "Copy the caption of", () => copy(card.querySelector(".caption")));
     act(".again", "Retry", () => redo([item]));
     act(".remove", "Remove", () => remove([item]));
+    card.querySelector(".known").setAttribute("aria-label", `Facts of ${item.file.name}`);
+    Object.assign(card.querySelector(".known"), {
+      value: item.known ?? "",
+      onchange: ({ target }) => redo([Object.assign(item, { known: target.value })]),
+    });
     card.querySelector(".name").textContent = item.file.name;
     item.shown = showPicture(item);
     items.push(item);
@@ -163,10 +182,10 @@ async function remove(removed) {
 }
 
 async function caption(item) {
-  const asked = element("model").value;
-  const outcome = {};
+  const asked = optionsFor(item), outcome = { asked: `${asked}` };
+  if (element("model").value) asked.set("model", element("model").value);
   try {
-    const reply = await (await call(`v1/captions${asked && `?model=${encodeURIComponent(asked)}`}`, item.file)).json();
+    const reply = await (await call(`v1/captions?${asked}`, item.file)).json();
     if (reply.results[0].status !== "unreadable" && !await item.shown) {
       item.preview = await (await call("preview", item.file)).blob();
       item.shown = showPicture(item);
@@ -175,7 +194,8 @@ async function caption(item) {
   } catch (error) {
     outcome.failure = error.name === "Error" ? error.message : "The answer was cut off. Retry.";
   }
-  // If the model was changed meanwhile, it goes on waiting, and is done again.
+  // If the model or an option was changed meanwhile, it goes on waiting, and is done again.
+  if (outcome.asked !== `${optionsFor(item)}`) return;
   if (outcome.result && ![outcome.model, ""].includes(element("model").value)) return;
   show(Object.assign(item, outcome));
   save(item);
@@ -218,7 +238,13 @@ function take(files) {
 const on = (id, event, action) => element(id).addEventListener(event, action);
 on("pick", "click", () => element("files").click());
 on("files", "change", ({ target }) => { take(target.files); target.value = ""; });
+on("options", "change", async ({ target }) => {
+  if (target.id === "table") await readTable();
+  redo(items.filter((item) => item.asked !== `${optionsFor(item)}`));
+});
+on("options", "submit", (event) => event.preventDefault());
 on("model", "change", ({ target }) => {
+  listStyles();
   redo(items.filter((item) => item.model !== target.value));
   localStorage.setItem("model", target.value);
 });

@@ -1,44 +1,69 @@
 """What the HTTP routes take and give."""
 
+import json
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from uncap.models.core.options import declared, only
+from uncap.models.core.options import only
 from uncap.models.decoding.options import CaptionOptions
+from uncap.models.decoding.schema import Asked
 
-_FIELDS: dict[str, Any] = {
-    name: (kind, Field(flag.default, description=flag.help, ge=1 if flag.metavar == "N" else None))
-    for name, (kind, flag) in declared(CaptionOptions).items()
-}
-_Asked: Any = create_model("Asked", **_FIELDS)
+_Short = Annotated[str, Field(max_length=200)]
+Facts = Annotated[dict[_Short, _Short | None], Field(max_length=16)]
 
 
-class Options(_Asked):
+def _parsed(value: Any) -> Any:
+    """A form or a query has it as JSON text."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+
+
+def _listed(value: Any) -> Any:
+    return [parsed] if isinstance(parsed := _parsed(value), dict) else parsed
+
+
+class Options(Asked):
     """Each may be a query parameter, a form field or a key of the JSON body."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    model: str | None = Field(default=None, description="The model's name. By default the first.")
+    model: str | None = Field(default=None, description="The model's name, or NAME:STYLE. By default the first.")
     alternatives: int = Field(default=0, ge=0, le=63, description="How many other captions to return at most.")
     regions: bool = Field(default=True, description="false leaves out the regions, which may save a detector's time.")
+    facts: Annotated[list[Facts] | None, BeforeValidator(_listed)] = Field(
+        default=None, description='What is known, as in {"brand": "Puma"}: one object for all images, or one for each.'
+    )
+    neutral_words: Annotated[dict[_Short, _Short] | None, BeforeValidator(_parsed)] = Field(
+        default=None, max_length=2000, description='Gendered words, each with what to write instead, or "" to avoid it.'
+    )
 
     @property
     def asked(self) -> CaptionOptions:
         return only(CaptionOptions, self.model_dump())
 
 
+class Declined(NamedTuple):
+    """A captioner's answer to options that its model cannot follow."""
+
+    reason: str
+
+
 class Extracted(NamedTuple):
     """An image on its way to a captioner. Its features stay packed, so the ingress needs no torch.
 
     objects: the term, score and box of its regions, for a model that names none itself.
+    fingerprint: a hash of its bytes, by which a model finds its correction.
     """
 
     features: dict[str, bytes]
     width: int
     height: int
     objects: Sequence[tuple[str, float, tuple[float, ...]]] = ()
+    fingerprint: str = ""
 
 
 class Wanted(NamedTuple):
@@ -60,16 +85,17 @@ class Alternative(BaseModel):
 
 
 class Result(BaseModel):
-    status: Literal["ok", "nothing_detected", "unreadable"]
+    status: Literal["ok", "low_confidence", "nothing_detected", "unreadable"]
     name: str | None = Field(default=None, description="The file name of an upload.")
-    caption: str = Field(default="", description='Empty unless the status is "ok".')
+    caption: str = Field(default="", description="Empty where nothing was detected or read.")
     score: float | None = Field(default=None, description="Ranks one image's captions; it is not a probability.")
     confidence: float = Field(default=0, description="From 0 to 1; unlike the score, it compares between images.")
+    tags: list[str] = Field(default=[], description="The keywords one by one, if they were asked for.")
     alternatives: list[Alternative] = []
     regions: list[Region] = []
     width: int | None = None
     height: int | None = None
-    reason: str | None = Field(default=None, description="Why there is no caption.")
+    reason: str | None = Field(default=None, description='Why the status is not "ok".')
 
 
 class Captions(BaseModel):

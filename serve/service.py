@@ -13,18 +13,21 @@ from uncap.models.vision.images import UnreadableImage, decode, opened
 from uncap.serve.bodies import Upload
 from uncap.serve.config import ServeSettings
 from uncap.serve.guards import Admission, Refusal
-from uncap.serve.schemas import Options, Result
+from uncap.serve.schemas import Declined, Options, Result
 
 log = logging.getLogger("ray.serve")
 
 _PREVIEW = (1280, 1280)
+_NO_ANSWER = "The model did not answer; it may be restarting. Try again."
 
 
 class Models(Protocol):
     @property
     def names(self) -> Sequence[str]: ...
 
-    async def caption(self, name: str, image: bytes, options: Options) -> Result: ...
+    async def caption(self, name: str, image: bytes, options: Options) -> Result | Declined: ...
+
+    async def styles(self, name: str) -> list[str]: ...
 
     async def ready(self) -> bool: ...
 
@@ -57,6 +60,27 @@ class Service:
                 raise Refusal(400, f"{name} may be {most} at most.")
         return options if self.config.regions else options.model_copy(update={"regions": False})
 
+    async def styles(self, name: str) -> list[str]:
+        try:
+            return await asyncio.wait_for(self.models.styles(name), self.config.timeout_seconds)
+        except Exception as error:  # Whatever Ray raises for a replica that is gone.
+            raise Refusal(503, _NO_ANSWER) from error
+
+    async def offered(self) -> list[str]:
+        """Each model's name, and NAME:STYLE for each of its styles."""
+        styles = {name: await self.styles(name) for name in self.models.names}
+        return [one for name in styles for one in (name, *(f"{name}:{style}" for style in styles[name]))]
+
+    async def resolved(self, options: Options) -> Options:
+        """With the model's own name, and any style that was part of the name as an option."""
+        name, mark, style = (options.model or "").rpartition(":")
+        if mark and name in self.models.names and options.model not in self.models.names:
+            if style in await self.styles(name):
+                return options.model_copy(update={"model": name, "style": options.style or style})
+            if await self.styles(name):
+                raise Refusal(404, f"{name} has no style called {style[:80]}. /v1/models lists them.")
+        return options.model_copy(update={"model": self.model_called(options.model)})
+
     def model_called(self, name: str | None) -> str:
         """A service with one model answers to any name, so that a client needs only its address changed."""
         names = self.models.names
@@ -67,16 +91,24 @@ class Service:
         return name
 
     async def caption(self, uploads: Sequence[Upload], options: Options) -> list[Result]:
-        name = self.model_called(options.model)
+        """`options` have been resolved."""
+        name, facts = options.model or "", options.facts or [{}]
+        if len(facts) not in (1, len(uploads)):
+            raise Refusal(400, f"There are {len(uploads)} images and facts for {len(facts)}. Give one object for each.")
+        each = [options.model_copy(update={"facts": facts[n:] + facts[:n]}) for n in range(len(uploads))]
         with self.admission.holding(len(uploads)):
             try:
                 async with asyncio.timeout(self.config.timeout_seconds), asyncio.TaskGroup() as group:
-                    tasks = [group.create_task(self._one(name, upload.data, options)) for upload in uploads]
+                    tasks = [group.create_task(self._one(name, u.data, o)) for u, o in zip(uploads, each, strict=True)]
             except (TimeoutError, ExceptionGroup) as error:
                 causes = error.exceptions if isinstance(error, ExceptionGroup) else [error]
                 log.warning(f"A request failed with {type(causes[0]).__name__}.")
-                raise Refusal(503, "The model did not answer; it may be restarting. Try again.") from error
-        results = [t.result().model_copy(update={"name": u.name}) for t, u in zip(tasks, uploads, strict=True)]
+                raise Refusal(503, _NO_ANSWER) from error
+        results = []
+        for task, upload in zip(tasks, uploads, strict=True):
+            if isinstance(outcome := task.result(), Declined):
+                raise Refusal(400, outcome.reason[:1].upper() + outcome.reason[1:])
+            results.append(outcome.model_copy(update={"name": upload.name}))
         for result in results:
             self.metrics.images.labels(name, result.status).inc()
         return results
@@ -98,7 +130,7 @@ class Service:
         with opened(image, self.limits.megapixels, self.limits.bands):
             pass
 
-    async def _one(self, name: str, image: bytes, options: Options) -> Result:
+    async def _one(self, name: str, image: bytes, options: Options) -> Result | Declined:
         try:
             # What its header gives away is refused here, without a wait for the detector.
             await asyncio.to_thread(self._check_header, image)

@@ -18,6 +18,8 @@ from safetensors.torch import load, save
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
 from uncap.models.core.errors import InputError
+from uncap.models.decoding.facts import facts_of
+from uncap.models.decoding.request import Known, Request
 from uncap.models.matching.naming import in_generic_terms
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.detectors.base import Detector
@@ -25,9 +27,10 @@ from uncap.models.vision.images import UnreadableImage
 from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import load_vision
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import fingerprint
 from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.runs import MANIFEST
-from uncap.serve.schemas import Alternative, Extracted, Options, Region, Result, Wanted
+from uncap.serve.schemas import Alternative, Declined, Extracted, Options, Region, Result, Wanted
 
 log = logging.getLogger("ray.serve")
 
@@ -76,12 +79,12 @@ class VisionStage:
                         continue
                     prepared.append(pixels)
             for (number, (width, height)), regions in zip(sizes.items(), model.extract(prepared), strict=True):
-                features, _, _, objects = cast(Extracted, outcomes[number])
+                features, _, _, objects, _ = cast(Extracted, outcomes[number])
                 if which == images[number][1].namer and isinstance(model, Detector):
                     objects = [astuple(found) for found in in_generic_terms(model, regions.to(torch.float32))]
                 else:
                     features = features | {model.role: save({k: v.contiguous() for k, v in regions.tensors().items()})}
-                outcomes[number] = Extracted(features, width, height, objects)
+                outcomes[number] = Extracted(features, width, height, objects, fingerprint(images[number][0]))
         return outcomes
 
 
@@ -98,6 +101,7 @@ def _result(caption: Caption, image: Extracted, options: Options) -> Result:
         caption=caption.text,
         score=caption.score,
         confidence=caption.confidence,
+        tags=caption.tags,
         alternatives=[
             Alternative(caption=text, score=score) for text, score in caption.alternatives[: options.alternatives]
         ],
@@ -136,13 +140,24 @@ class CaptionerStage:
         except (ValueError, OSError) as error:
             log.warning(f"Still serving the old bundle: {error}")
 
-    def __call__(self, requests: Sequence[tuple[Extracted, Options]]) -> list[Result]:
-        bundle, alike, results = self._bundle, defaultdict(list), {}
+    @property
+    def styles(self) -> list[str]:
+        return list(self._bundle.datastore.style_names)
+
+    def __call__(self, requests: Sequence[tuple[Extracted, Options]]) -> list[Result | Declined]:
+        """An image's own facts are the first of its options'. The rest show what other values a column has."""
+        bundle, alike, results = self._bundle, defaultdict(list), dict[int, Result | Declined]()
         for number, (_, options) in enumerate(requests):
-            alike[bundle.recipe.decoding.asked(options.asked)].append(number)
-        for decoding, numbers in alike.items():
-            packed = (requests[number][0].features for number in numbers)
-            images = [{role: Regions(**load(features[role])) for role in bundle.vision} for features in packed]
-            for number, caption in zip(numbers, bundle.caption(images, decoding), strict=True):
-                results[number] = _result(caption, *requests[number])
+            alike[repr((options.asked, options.neutral_words))].append(number)
+        for numbers in alike.values():
+            some = [requests[number] for number in numbers]
+            images = [{role: Regions(**load(image.features[role])) for role in bundle.vision} for image, _ in some]
+            known = [Known(facts_of(options.facts or [{}])[0], image.fingerprint) for image, options in some]
+            try:
+                request = Request.of(bundle.recipe.decoding, some[0][1].asked, some[0][1].neutral_words)
+                captions = bundle.caption(images, request, known)
+            except InputError as error:
+                results |= dict.fromkeys(numbers, Declined(str(error)))
+            else:
+                results |= {n: _result(caption, *requests[n]) for n, caption in zip(numbers, captions, strict=True)}
         return [results[number] for number in range(len(requests))]

@@ -2,16 +2,21 @@
 
 import logging
 import time
+from functools import cache
 from importlib.resources import files
+from typing import get_args
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from jinja2 import Environment
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from uncap.models.core.options import declared
+from uncap.models.decoding.options import CaptionOptions, Length
 from uncap.pipelines.pages import render
 from uncap.serve.guards import Gate, Refusal
 from uncap.serve.routes import caption_routes
@@ -48,6 +53,15 @@ class _Measured:
 
 def _asset(name: str) -> str:
     return files("uncap.serve").joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _page() -> str:
+    """It has a control for each caption option."""
+    template = Environment(autoescape=True, trim_blocks=True).from_string(_asset("page.html"))
+    return template.render(
+        options={name: flag for name, (_, flag) in declared(CaptionOptions).items()}, lengths=get_args(Length)
+    )
 
 
 def _limits(service: Service) -> str:
@@ -103,13 +117,13 @@ def create_app(service: Service, gate: Gate) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return HTMLResponse(_asset("page.html"), headers=_PAGE_HEADERS)
+        return HTMLResponse(_page(), headers=_PAGE_HEADERS)
 
     async def script(request: Request) -> Response:
         name = request.url.path.rpartition("/")[2]
         return Response(_asset(name), media_type="text/javascript", headers=_PAGE_HEADERS)
 
-    for name in ("page.js", "kept.js", "downloads.js"):
+    for name in ("page.js", "kept.js", "downloads.js", "options.js"):
         app.add_api_route(f"/{name}", script, include_in_schema=False)
 
     @app.get("/page.css", include_in_schema=False)

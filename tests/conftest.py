@@ -111,3 +111,22 @@ def browser():
     assert program, "the browser tests need Chromium on PATH"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """At a phone's width. It must ask no other host, raise no error, and never scroll sideways."""
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    context = browser.new_context(
+        viewport={"width": 360, "height": 740}, permissions=["clipboard-read", "clipboard-write"]
+    )
+    page, asked, errors = context.new_page(), [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not errors
+    here = ("http://127.0.0.1:", "data:", "file:")
+    assert [url for url in asked if not url.removeprefix("blob:").startswith(here)] == []
+    context.close()

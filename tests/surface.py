@@ -30,6 +30,8 @@ def _commands():
             words = "/".join(parameter.opts) if parameter.param_type_name == "option" else "ARGUMENT"
             many = " repeated" if parameter.multiple or parameter.nargs == -1 else ""
             yield f"command {name} {words} {'flag' if getattr(parameter, 'is_flag', False) else 'value'}{many}"
+            if parameter.multiple:  # It may still be given once.
+                yield f"command {name} {words} value"
             if not parameter.required:
                 yield f"command {name} {words} optional"
 

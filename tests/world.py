@@ -10,6 +10,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from planted import Planted, picture_of
+from uncap.arguments import text_of
 from uncap.cluster.storage import Location
 from uncap.models.matching.base import Seen
 from uncap.models.methods import make_recipe
@@ -43,6 +44,7 @@ FORMS = (
     "The {0} {1} carries a {2} along the {3}.",
     "A {1} with a {2} on the {3}.",
 )
+EXCITED = "Wow, what a {0} {1} and its {2}, right there by the {3}!"
 SMALL = {
     "captioner.width": 32,
     "captioner.feed_forward": 32,
@@ -106,6 +108,8 @@ class World:
         ]
         self.sentences, self.pairs, self.references = (folder / n for n in ("s.txt", "pairs.txt", "references.json"))
         self.sentences.write_text("".join(form.format(*scene) + "\n" for scene in SCENES for form in FORMS))
+        self.styles = {"plain": self.sentences, "excited": folder / "excited.txt"}
+        self.styles["excited"].write_text("".join(EXCITED.format(*scene) + "\n" for scene in SCENES))
         self.pairs.write_text(
             "".join(f"{n:04}.jpg#0\t{form.format(*scene)}\n" for n, scene in enumerate(SCENES) for form in FORMS)
         )
@@ -120,7 +124,7 @@ class World:
                 if recipe.build_pairing().pairs_file == "required"
                 else {"sentences": self.sentences}
             )
-        text = read_corpus(TextFiles(**{k: Location.of(v) for k, v in files.items()}), recipe, Limits())
+        text = read_corpus(TextFiles(**{name: text_of(given) for name, given in files.items()}), recipe, Limits())
         stores = {"detector": self.store, "encoder": self.embedded}
         stores |= {kind_of(store.model).role: store} if store else {}
         parts = [stores[role] for role in roles_of(recipe)]

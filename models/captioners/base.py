@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +30,7 @@ class Decoding(ABC):
 
 
 class Captioner(FeatureReader, ABC):
+    learns_styles: ClassVar[bool] = False
     term_words: Tensor
     term_kinds: Tensor
 

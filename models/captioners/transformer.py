@@ -98,6 +98,8 @@ def _feed_forward(config: TransformerConfig) -> nn.Sequential:
 
 
 class Transformer(Captioner):
+    learns_styles = True
+
     def __init__(self, config: TransformerConfig, spec: CaptionerSpec) -> None:
         super().__init__(spec, config.width)
         self.config = config
@@ -110,6 +112,7 @@ class Transformer(Captioner):
         self.word_bias = nn.Parameter(torch.zeros(spec.vocabulary))
         self.dropout = Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
+        self.styles = nn.Parameter(0.5 * torch.randn(spec.styles, config.width)) if spec.styles else None
 
     def encode(self, conditioning: Conditioning) -> tuple[list[Tensor], Tensor]:
         """Each decoder layer's keys and values, and their mask. Regions have no positions; concepts have ranks."""
@@ -124,6 +127,8 @@ class Transformer(Captioner):
         for layer in self.encoder:
             states = layer(states, mask)
         states = self.encoder_norm(states)
+        if self.styles is not None:
+            states = states + self.styles[0 if conditioning.styles is None else conditioning.styles[:, None]]
         return [cast(DecoderLayer, layer).to_regions.project_kv(states) for layer in self.decoder], mask
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:

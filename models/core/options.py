@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ class Flag:
     default: Any = None
 
 
+@cache
 def declared(options: Any) -> dict[str, tuple[Any, Flag]]:
     """Each key's type and flag."""
     return {name: get_args(hint) for name, hint in get_type_hints(options, include_extras=True).items()}

@@ -4,8 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from uncap.models.core.config import Config, configure, refuse_unknown
-from uncap.models.decoding.options import CaptionOptions
+from uncap.models.core.config import Config
 
 
 class DecodingConfig(Config):
@@ -36,11 +35,3 @@ class DecodingConfig(Config):
         if self.min_words > self.max_words:
             raise ValueError("min_words is above max_words")
         return self
-
-    def asked(self, options: CaptionOptions) -> "DecodingConfig":
-        if unknown := options.keys() - CaptionOptions.__optional_keys__:
-            raise refuse_unknown("option", min(unknown), sorted(CaptionOptions.__optional_keys__))
-        words = self.max_words if (most := options.get("max_words")) is None else most
-        beams = self.beams if (width := options.get("beams")) is None else width
-        changes = {"beams": beams, "max_words": words, "min_words": max(1, min(words, self.min_words))}
-        return configure(DecodingConfig, self.model_dump(), changes)

@@ -51,3 +51,16 @@ class Reranker:
         """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""
         ours = Ragged.of(self._vocabulary.encode(split(text)) for text in candidates).padded(PAD)[0]
         return self._cider.pairwise(ours, self._words.take(neighbours).padded(PAD)[0])
+
+    def agreement_with(self, candidates: Sequence[str], references: Sequence[str]) -> Tensor:
+        """The same against texts that the datastore does not hold, and whose words it may lack."""
+        sides = [list(map(split, texts)) for texts in (candidates, references)]
+        new = {
+            word for side in sides for words in side for word in words if self._vocabulary.encode([word]) == [UNKNOWN]
+        }
+        numbers = {word: number for number, word in enumerate(sorted(new), len(self._vocabulary))}
+
+        def encode(words: list[str]) -> list[int]:
+            return [numbers.get(word, known) for word, known in zip(words, self._vocabulary.encode(words), strict=True)]
+
+        return self._cider.pairwise(*(Ragged.of(map(encode, side)).padded(PAD)[0] for side in sides))

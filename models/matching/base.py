@@ -76,10 +76,13 @@ class MatchingInputs:
 
 
 class Seen:
-    """A batch of images. Each thing is worked out when it is first asked for."""
+    """A batch of images. Each thing is worked out when it is first asked for.
 
-    def __init__(self, features: Features, grounding: Grounding | None) -> None:
-        self.features, self.grounding = features, grounding
+    bias: (images, sentences), what is added to each sentence's fit in retrieval, for what the user knows and wants.
+    """
+
+    def __init__(self, features: Features, grounding: Grounding | None, bias: Tensor | None = None) -> None:
+        self.features, self.grounding, self.bias = features, grounding, bias
 
     @classmethod
     def embedded(cls, embeddings: Tensor) -> Seen:

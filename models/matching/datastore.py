@@ -16,6 +16,9 @@ from uncap.models.matching.base import Matcher, MatchingInputs, Seen
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.registry import matcher_called
 
+EXCLUDED = -1000.0
+"""The bias of a sentence that counts for nothing, unless all have it."""
+
 
 class RerankingConfig(Config):
     sentences: int = Field(default=0, ge=0)
@@ -42,11 +45,15 @@ class Neighbours(NamedTuple):
 
 @dataclass(frozen=True)
 class SentenceDatastore:
-    """sentences: the matcher's, as text; or none, where the user wants no text kept. by: the matcher's name."""
+    """sentences: the matcher's, as text; or none, where the user wants no text kept. by: the matcher's name.
+    styles: for each sentence, the place of its style among `style_names`, if there are any.
+    """
 
     sentences: Sequence[str]
     by: str
     matcher: Matcher
+    style_names: Sequence[str] = ()
+    styles: Tensor | None = None
 
     @classmethod
     def of(cls, inputs: MatchingInputs, limit: int) -> SentenceDatastore:
@@ -55,15 +62,18 @@ class SentenceDatastore:
         usable = kind.usable(inputs).nonzero()[:, 0]
         kept = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
         sentences = [inputs.corpus.sentences[number] for number in kept.tolist()]
-        return cls(sentences, inputs.config.by, kind.of(inputs, kept))
+        styles = torch.tensor(inputs.corpus.styles)[kept] if inputs.corpus.style_names else None
+        return cls(sentences, inputs.config.by, kind.of(inputs, kept), inputs.corpus.style_names, styles)
 
     def saved(self) -> Saved:
-        return Saved({"matcher": self.by, "sentences": list(self.sentences)}, self.matcher.tensors())
+        document = {"matcher": self.by, "sentences": list(self.sentences), "styles": list(self.style_names)}
+        return Saved(document, self.matcher.tensors() | ({} if self.styles is None else {"styles": self.styles}))
 
     @classmethod
     def restored(cls, saved: Saved, grounding: Grounding | None) -> SentenceDatastore:
         by = saved.document["matcher"]
-        return cls(saved.document["sentences"], by, matcher_called(by).from_tensors(saved.tensors, grounding))
+        matcher, names = matcher_called(by).from_tensors(saved.tensors, grounding), saved.document.get("styles", ())
+        return cls(saved.document["sentences"], by, matcher, names, saved.tensors.get("styles"))
 
     def __len__(self) -> int:
         return len(self.sentences)
@@ -72,6 +82,8 @@ class SentenceDatastore:
         """Where they are weighted alike, a small datastore gives fewer."""
         most = len(self.matcher) if config.temperature else 1 + len(self.matcher) // 20
         fit = self.matcher.fit(seen)
-        best = (fit - config.hub_weight * self.matcher.hubness).topk(min(config.neighbours, most), dim=1)
-        weights = (best.values / (config.temperature or torch.inf)).softmax(dim=1)
+        merit = fit - config.hub_weight * self.matcher.hubness
+        best = (merit if seen.bias is None else merit + seen.bias).topk(min(config.neighbours, most), dim=1)
+        logits = best.values / (config.temperature or torch.inf)
+        weights = logits.masked_fill(best.values < best.values[:, :1] + EXCLUDED / 2, -torch.inf).softmax(dim=1)
         return Neighbours(best.indices, weights, self.matcher.familiarity(seen, fit))

@@ -27,11 +27,13 @@ class Conditioning:
     regions:  (batch, n).
     concepts: (batch, m) numbers of terms, the surest first, padded with NO_CONCEPT.
     unpaired: in training, for a method that aligns the two sides, the concepts of as many unrelated images.
+    styles:   (batch,) numbers of the styles to write in, for a captioner that has several.
     """
 
     regions: Regions
     concepts: Tensor
     unpaired: Tensor | None = None
+    styles: Tensor | None = None
 
     @classmethod
     def of(cls, regions: Regions) -> Conditioning:
@@ -41,13 +43,12 @@ class Conditioning:
         return len(self.concepts)
 
     def __getitem__(self, index: slice | Tensor) -> Conditioning:
-        return Conditioning(
-            self.regions[index], self.concepts[index], None if self.unpaired is None else self.unpaired[index]
-        )
+        further = (None if part is None else part[index] for part in (self.unpaired, self.styles))
+        return Conditioning(self.regions[index], self.concepts[index], *further)
 
     def to(self, device: torch.device) -> Conditioning:
-        unpaired = None if self.unpaired is None else self.unpaired.to(device)
-        return Conditioning(self.regions.to(torch.float32, device), self.concepts.to(device), unpaired)
+        further = (None if part is None else part.to(device) for part in (self.unpaired, self.styles))
+        return Conditioning(self.regions.to(torch.float32, device), self.concepts.to(device), *further)
 
 
 @dataclass(frozen=True)
@@ -57,23 +58,25 @@ class CaptionerSpec:
     features:   the width of a region.
     term_words: (terms, longest) tokens of each term's name, padded with PAD.
     term_kinds: (terms,) places in KINDS.
+    styles:     how many the corpus has, if they are named.
     """
 
     features: int
     tokenizer: Tokenizer
     term_words: Tensor
     term_kinds: Tensor
+    styles: int = 0
 
     @classmethod
-    def of(cls, features: int, tokenizer: Tokenizer, terms: Sequence[Term]) -> CaptionerSpec:
+    def of(cls, features: int, tokenizer: Tokenizer, terms: Sequence[Term], styles: int = 0) -> CaptionerSpec:
         terms = terms or [Term(name="", phrase="")]  # NO_CONCEPT looks up the last term, and then masks it.
         words, _ = tokenizer.encode([term.name for term in terms]).padded(PAD)
-        return cls(features, tokenizer, words, torch.tensor([KINDS.index(term.kind) for term in terms]))
+        return cls(features, tokenizer, words, torch.tensor([KINDS.index(term.kind) for term in terms]), styles)
 
     @classmethod
     def restored(cls, saved: Saved, terms: Sequence[Term]) -> CaptionerSpec:
         tokenizer = TOKENIZERS[saved.document["tokenizer"]].from_document(saved.document["tokens"])
-        return cls.of(saved.document["features"], tokenizer, terms)
+        return cls.of(saved.document["features"], tokenizer, terms, len(saved.tensors.get("styles", ())))
 
     @property
     def vocabulary(self) -> int:

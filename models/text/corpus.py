@@ -3,7 +3,7 @@
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Literal, Self
@@ -58,50 +58,57 @@ class Corpus:
     """Sentences in sorted order, so that nothing of a file's order, such as its images, reaches training.
 
     images: for each sentence, the image that a file of pairs gave it; empty for all others.
+    styles: for each sentence, the place of its style among `style_names`. Pairs are of the first.
     """
 
     def __init__(
         self,
-        texts: Iterable[str],
+        texts: Iterable[str] | Mapping[str, Iterable[str]],
         config: CorpusConfig,
         pairs: Iterable[tuple[str, str]] = (),
         blocked: Iterable[str] = (),
     ) -> None:
-        """`pairs` are texts with their images. A sentence that holds a `blocked` word or phrase is skipped."""
+        """`texts` may be by style. `pairs` are texts with their images. A sentence with a `blocked` word is skipped."""
         self.config = config
+        self.style_names = list(texts) if isinstance(texts, Mapping) else []
+        self.styles: list[int] = []
         self.sentences: list[str] = []
         self.words: list[tuple[str, ...]] = []
         self.images: list[str] = []
         self.skipped: Counter[str] = Counter()
         clean = first_cleaning.clean if config.cleaning == 1 else cleaning.clean
+        by_style = enumerate(texts.values() if isinstance(texts, Mapping) else [texts])
+        loose = ((text, "", style) for style, some in by_style for text in some)
         ordered = sorted(
-            (sentence, image)
-            for text, image in chain(((text, "") for text in texts), pairs)
+            (sentence, image, style)
+            for text, image, style in chain(loose, ((*pair, 0) for pair in pairs))
             for sentence in clean(text, config.split_paragraphs) or [""]
         )
         max_repeats, block_list = min(config.max_repeats, max(1, len(ordered) // 200)), BlockList(blocked)
-        copies: Counter[tuple[str, ...]] = Counter()
-        for sentence, image in ordered:
+        copies: Counter[tuple[tuple[str, ...], int]] = Counter()
+        for sentence, image, style in ordered:
             words = tuple(map(sys.intern, split(sentence)))
             length = len(words) if sentence.isascii() else len(words) - sum(map(is_unspaced, words)) // 2
-            copies[words] += not image
+            copies[words, style] += not image
             if length < config.min_words:
                 self.skipped[f"under {config.min_words} words (corpus.min_words)"] += 1
             elif length > config.max_words:
                 self.skipped[f"over {config.max_words} words (corpus.max_words)"] += 1
             elif block_list.hits(words):
                 self.skipped["with a blocked word (--block)"] += 1
-            elif copies[words] > max_repeats and not image:
+            elif copies[words, style] > max_repeats and not image:
                 self.skipped["repeated too often (corpus.max_repeats)"] += 1
             else:
                 self.sentences.append(sentence)
                 self.words.append(words)
                 self.images.append(image)
+                self.styles.append(style)
 
     def take(self, numbers: Sequence[int]) -> "Corpus":
         part = Corpus((), self.config)
         part.sentences, part.words = [self.sentences[n] for n in numbers], [self.words[n] for n in numbers]
-        part.images = [self.images[n] for n in numbers]
+        part.images, part.styles = [self.images[n] for n in numbers], [self.styles[n] for n in numbers]
+        part.style_names = self.style_names
         return part
 
     def __len__(self) -> int:
@@ -121,7 +128,7 @@ class Corpus:
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.sentences, self.images)
+        return digest(self.sentences, self.images, *([self.style_names, self.styles] if self.style_names else []))
 
     @cached_property
     def graphs(self) -> list[Graph]:

@@ -39,6 +39,12 @@ def split(sentence: str) -> list[str]:
     return _WORD.findall(_plain(sentence).lower())
 
 
+def located(sentence: str) -> list[tuple[str, int, int]]:
+    """The words of `split`, each with where it starts and ends."""
+    found = _WORD.finditer(sentence.replace("’", "'").replace("ʼ", "'"))
+    return [(unicodedata.normalize("NFC", word[0]).lower(), *word.span()) for word in found]
+
+
 def split_as_written(sentence: str) -> list[str]:
     """The words with their capitals, and the commas between them."""
     if sentence.isascii() and "'" not in sentence:

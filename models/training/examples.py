@@ -48,12 +48,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class Examples:
-    """Every sentence's tokens and pairs, and the numbers of the sentences to train on and to hold out."""
+    """Every sentence's tokens, pairs and any style, and the numbers of the sentences to train on and to hold out."""
 
     tokens: Ragged
     pairs: Pairs
     training: Tensor
     held_out: Tensor
+    styles: Tensor | None = None
 
     @classmethod
     def of(cls, tokens: Ragged, pairs: Pairs, held_out: Tensor, repeats: Tensor | None = None) -> Examples:
@@ -67,11 +68,14 @@ class Examples:
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], bank: Bank) -> Examples:
         tokens = Ragged.from_tensors(tensors, "tokens")
-        return cls(tokens, Pairs.from_tensors(tensors, bank), tensors["training"], tensors["held_out"])
+        return cls(
+            tokens, Pairs.from_tensors(tensors, bank), tensors["training"], tensors["held_out"], tensors.get("styles")
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         split = {"training": self.training, "held_out": self.held_out}
-        return self.tokens.tensors("tokens") | self.pairs.tensors() | split
+        styles = {} if self.styles is None else {"styles": self.styles}
+        return self.tokens.tensors("tokens") | self.pairs.tensors() | split | styles
 
     def epoch(self, number: int, size: int, batch_size: int, seed: int) -> list[Tensor]:
         """The sentences of each batch of an epoch of `size` sentences.
@@ -101,7 +105,7 @@ class Examples:
             images = torch.randint(len(self.pairs.unpaired), sentences.shape, generator=generator)[share]
             conditioning = replace(conditioning, unpaired=self.pairs.unpaired.take(images).padded(NO_CONCEPT)[0])
         return Batch(
-            conditioning=conditioning,
+            conditioning=replace(conditioning, styles=None if self.styles is None else self.styles[sentences[share]]),
             inputs=functional.pad(words, (1, 0), value=START),
             targets=torch.full_like(targets, PAD) if idle else targets,
             total_targets=len(tokens.values) + len(sentences),

@@ -24,7 +24,7 @@ def result_id(name: str) -> int | str:
 def require_distinct(names: Iterable[str]) -> None:
     seen: dict[int | str, str] = {}
     for name in names:
-        if seen.setdefault(result_id(name), name) != name:
+        if result_id(name) != name and seen.setdefault(result_id(name), name) != name:
             raise InputError(
                 f"{seen[result_id(name)]} and {name} would both get the id {result_id(name)}. "
                 "Rename one, or caption them apart."

@@ -4,6 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
@@ -13,6 +14,7 @@ from uncap.pipelines.formats.folders import Found, stamp_of
 from uncap.pipelines.formats.ids import folded
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import read_columns
+from uncap.pipelines.formats.tables import Columns
 from uncap.pipelines.formats.text import read_text
 
 _Spellings = Callable[[Location], dict[str, list[str]]]
@@ -48,14 +50,24 @@ def _find(path: str, folder: Location, spellings: _Spellings) -> Found:
     return path, bases[0] / path.lstrip("/"), ""
 
 
-def _paths(cells: list[str]) -> list[str]:
+def _paths(cells: list[Any]) -> list[str]:
     paths = (cell.strip(' \t"').replace("\\", "/") for cell in texts_in(cells))
     return list(dict.fromkeys(path for path in paths if path and not path.startswith("#")))
 
 
+def finder(file: Location) -> Callable[[object], str | None]:
+    """From a cell of this table to the id of the first image that it names."""
+    spellings = cache(_spellings)
+    return lambda cell: next((_find(path, file.parent, spellings)[0] for path in _paths([cell])), None)
+
+
+def path_columns(columns: Columns) -> list[str]:
+    return file_columns(columns) or [name for name in columns if normal_name(name) in ID_NAMES | {"text"}][:1]
+
+
 def listed_files(file: Location, limits: Limits) -> list[Found]:
     columns, spellings = read_columns(file, limits), cache(_spellings)
-    names = file_columns(columns) or [name for name in columns if normal_name(name) in ID_NAMES | {"text"}][:1]
+    names = path_columns(columns)
     listed = [paths for name in names if (paths := _paths(columns[name]))]
     if "2" in columns and "1" not in names:  # What looks like a table may be paths with commas in them.
         listed.append(_paths(read_text(file, limits).split("\n")))

@@ -64,7 +64,7 @@ def read_records(
     wanted = _wanted_rows(splits, file, split, default_split)
     records = Records()
     for row, cells in enumerate(zip(*(columns[name] for name in texts), strict=True)):
-        image = tuple(name for cells_of_ids in ids if (name := _image_name(cells_of_ids[row])))
+        image = tuple(name for cells_of_ids in ids if (name := image_name(cells_of_ids[row])))
         for text in texts_in(list(cells)) or [""]:
             if wanted and not wanted[row]:
                 records.skipped["of another split (--split)"] += 1
@@ -86,7 +86,7 @@ def require_images(records: list[Record], file: Location, noun: str) -> list[Rec
     return records
 
 
-def _image_name(cell: Any) -> str:
+def image_name(cell: Any) -> str:
     if isinstance(cell, Mapping):
         cell = cell.get("path")
     if isinstance(cell, float) and cell.is_integer():

@@ -40,9 +40,12 @@ class ImageFile:
 
 @dataclass
 class Listing:
+    """from_table: the source is a list or a table of the images' paths."""
+
     images: list[ImageFile] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     source: Location | None = None
+    from_table: bool = False
 
     @property
     def files(self) -> list[Location]:
@@ -122,9 +125,14 @@ def _add_members(listing: Listing, file: Location, prefix: str, limits: Limits) 
         if prefix:  # An index beside the shards.
             listing.skipped["not images"] += 1
         else:
-            listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
+            _add_listed(listing, file, limits)
     except (*containers.DAMAGE, OSError, UnicodeError) as error:
         raise InputError(f"{file} cannot be read ({error}). Fetch or pack it again.") from None
+
+
+def _add_listed(listing: Listing, file: Location, limits: Limits) -> None:
+    listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
+    listing.from_table = True
 
 
 def _add_one_file(listing: Listing, file: Location, limits: Limits) -> None:
@@ -134,7 +142,12 @@ def _add_one_file(listing: Listing, file: Location, limits: Limits) -> None:
     elif IMAGE.search(file.name) or _IMAGE_MAGIC.match(head):
         listing.images.append(ImageFile(file.name, file, stamp_of(file)))
     else:
-        listing.images += [ImageFile(*found) for found in listed_files(file, limits)]
+        _add_listed(listing, file, limits)
+
+
+def found_again(name: str, images: Iterable[ImageFile]) -> ImageFile | None:
+    """Among the images of the one file that an image came from. Its id may have had folders before it."""
+    return next((image for image in images if f"/{name}".endswith(f"/{image.id}")), None)
 
 
 def read_images(images: Iterable[ImageFile], limits: Limits) -> Iterator[tuple[ImageFile, bytes | Exception]]:

@@ -1,5 +1,6 @@
 """Lists of words: the term list, with each term's English and kind after tabs where they are given; and block lists."""
 
+import re
 from collections.abc import Sequence
 
 from uncap.cluster.storage import Location
@@ -41,3 +42,12 @@ def with_block_list(decoding: DecodingConfig, file: Location | None, limits: Lim
     """Adds the file's words to those that are blocked already."""
     listed = [term.name for term in read_terms(file, limits)] if file else []
     return decoding.model_copy(update={"blocked": tuple(dict.fromkeys([*decoding.blocked, *listed]))})
+
+
+def read_replacements(file: Location, limits: Limits) -> dict[str, str]:
+    """A word or phrase on each line, and after a tab, a comma or an equals sign perhaps what to write instead."""
+    lines = (line for line in read_text(file, limits).split("\n") if not line.startswith(("#", "```")))
+    cells = ([plain(cell).strip('"') for cell in [*re.split(r"[\t,;=，]|->|→", line), ""]] for line in lines)
+    if not (replacements := {word: new for word, new, *_ in cells if split(word)}):
+        raise InputError(f"{file} holds no words. Put a word on each line, and after a tab what to write instead.")
+    return replacements

@@ -1,9 +1,13 @@
-"""A spreadsheet's workbook (.xlsx, .xls, .ods), as the text that it would be saved as."""
+"""A spreadsheet's workbook (.xlsx, .xls, .ods), as the text that it would be saved as; and writing one."""
 
 import csv
 import io
 import re
 import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from itertools import chain
+from typing import Any, BinaryIO
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -58,3 +62,50 @@ def sheet_text(data: bytes, file: Location, limits: Limits) -> str:
     rows = sheets.get(limits.sheet or "") or next(iter(sheets.values()), [])
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
     return text.getvalue().replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _fill(cell: Any, value: Any) -> Any:
+    """Text stays text, where the library would take it for a formula or refuse its control characters."""
+    if value is None or isinstance(value, int | float):
+        cell.value = value
+    else:
+        cell.value, cell.data_type = re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f]", " ", str(value)), "s"
+    return cell
+
+
+def write_sheet(columns: Sequence[str], rows: Iterable[Sequence[Any]], file: BinaryIO) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("Captions")
+    for row in chain([columns], rows):
+        sheet.append([_fill(openpyxl.cell.WriteOnlyCell(sheet), value) for value in row])
+    book.save(file)
+
+
+def extend_sheet(
+    data: bytes, name: str | None, key: str, added: Callable[[Mapping[str, Any]], Mapping[str, Any]], file: BinaryIO
+) -> None:
+    """Copies an .xlsx with its types, formulas, formats and other sheets. `added` gives the further cells of a row.
+
+    The table's header is the first row that has a cell `key`.
+    """
+    import openpyxl
+
+    book, shown = (
+        openpyxl.load_workbook(io.BytesIO(data), data_only=values, rich_text=not values) for values in (False, True)
+    )
+    titles = list(_sheets(data))
+    title = name if name in titles else titles[0]
+    sheet, rows = book[title], enumerate(shown[title].iter_rows(min_row=1, min_col=1, values_only=True), 1)
+    headers = ((number, ["" if cell is None else str(cell).strip() for cell in row]) for number, row in rows)
+    top, header = next((number, cells) for number, cells in headers if key in cells)
+    width = max(cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None)
+    places = {column: place for place, column in enumerate(header, 1)}
+    for number, row in rows:
+        for column, value in added(dict(zip(header, row, strict=True))).items():
+            if column not in places:
+                places[column] = width = width + 1
+                _fill(sheet.cell(top, width), column).font = copy(sheet.cell(top, places[key]).font)
+            _fill(sheet.cell(number, places[column]), value)
+    book.save(file)

@@ -3,14 +3,14 @@
 import base64
 import io
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from PIL import Image
 
 from uncap.cluster.storage import Location
-from uncap.models.vision.images import decode
+from uncap.models.vision.images import decode_reduced, opened
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, list_images, read_images
+from uncap.pipelines.formats.sources import Listing, fingerprint, found_again, list_images, read_images
 from uncap.pipelines.stored.store import Store
 
 LARGEST = 800
@@ -27,23 +27,38 @@ class Pictures:
     """A page is still worth having without a picture, so one that has moved or changed is None."""
 
     def __init__(self, subject: Listing | Store, limits: Limits) -> None:
-        self._subject, self._limits = subject, limits
+        self._subject, self._limits, self._fingerprints = subject, limits, dict[str, str]()
         self._listed = {image.id: image for image in subject.images} if isinstance(subject, Listing) else {}
-        self._inside = cache(lambda source: list_images(Location.of(source), limits).images)
-        self._picture = lru_cache(maxsize=128)(self._read)
+        self._inside = lru_cache(maxsize=64)(lambda source: list_images(Location.of(source), limits).images)
+        self._sources_of = lru_cache(maxsize=256)(subject.sources_in) if isinstance(subject, Store) else None
+        self._picture, self._largest = lru_cache(maxsize=128)(self._read), LARGEST
 
-    def _stored(self, store: Store, name: str) -> ImageFile | None:
-        images = self._inside(store.source_of(name))
-        return next((image for image in images if f"/{name}".endswith(f"/{image.id}")), None)
+    def keep_within(self, side: int) -> None:
+        """No picture will be wanted larger, so a JPEG need not be decoded any larger."""
+        self._largest = side
+
+    def source(self, name: str) -> str:
+        """The file that holds the image, or held it."""
+        if isinstance(store := self._subject, Store) and self._sources_of:
+            return self._sources_of(store.entries[name].shard)[name] if name in store.entries else ""
+        return self._listed[name].file.uri if name in self._listed else ""
+
+    def fingerprint(self, name: str) -> str:
+        if isinstance(store := self._subject, Store):
+            return store.entries[name].fingerprint if name in store.entries else ""
+        self._picture(name)
+        return self._fingerprints.get(name, "")
 
     def _read(self, name: str) -> Image.Image | None:
-        store = self._subject if isinstance(self._subject, Store) else None
+        store, limits = self._subject if isinstance(self._subject, Store) else None, self._limits
         try:
-            image = self._listed.get(name) or (self._stored(store, name) if store and name in store.entries else None)
-            for _, data in read_images([image] if image else [], self._limits):
-                if isinstance(data, bytes) and (store is None or fingerprint(data) == store.entries[name].fingerprint):
-                    picture = decode(data, self._limits.megapixels, self._limits.bands)
-                    picture.thumbnail((LARGEST, LARGEST))
+            image = self._listed.get(name) or (found_again(name, self._inside(self.source(name))) if store else None)
+            for _, data in read_images([image] if image else [], limits):
+                if isinstance(data, bytes) and (store is None or fingerprint(data) == self.fingerprint(name)):
+                    self._fingerprints[name] = fingerprint(data)
+                    with opened(data, limits.megapixels, limits.bands) as header:
+                        picture, _ = decode_reduced(header, self._largest)
+                    picture.thumbnail((self._largest, self._largest))
                     return picture
         except (ValueError, OSError):
             pass

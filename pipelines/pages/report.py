@@ -11,7 +11,7 @@ from uncap.models.training.examples import Examples, generator_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.pages import render
-from uncap.pipelines.pages.gallery import cards
+from uncap.pipelines.pages.cards import cards
 from uncap.pipelines.pages.pictures import Pictures
 from uncap.pipelines.pages.verdict import Outcome, findings
 from uncap.pipelines.steps.gaps import find_gaps

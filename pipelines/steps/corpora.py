@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ from uncap.pipelines.formats.dictionaries import read_dictionary
 from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.labels import Labels, read_image_labels
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.records import Record, read_records, require_images
+from uncap.pipelines.formats.records import Record, Records, read_records, require_images
 from uncap.pipelines.formats.relationships import Relationships, read_relationships
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.formats.terms import read_terms
@@ -36,10 +37,24 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class TextFiles:
-    """The command-line options of these names."""
+class GivenText:
+    """Sentences that came from Python. In messages and records, it stands where a file would."""
 
-    sentences: Location | None = None
+    texts: Sequence[str]
+    name = uri = "the list of sentences"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Location | GivenText
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    """The command-line options of these names. The sentences may be by style."""
+
+    sentences: Source | Mapping[str, Source] | None = None
     pairs: Location | None = None
     terms: Location | None = None
     dictionary: Location | None = None
@@ -50,6 +65,12 @@ class TextFiles:
     split: str | None = None
     pairs_column: str | None = None
 
+    @property
+    def sources(self) -> list[Source]:
+        """The sentences', and then the pairs'."""
+        loose = self.sentences.values() if isinstance(self.sentences, Mapping) else [self.sentences]
+        return list(filter(None, [*loose, self.pairs]))
+
 
 @dataclass(frozen=True)
 class Text:
@@ -57,7 +78,7 @@ class Text:
     names: each image of the pairs -> all the names that their file gives it.
     """
 
-    source: Location
+    source: Source
     corpus: Corpus
     terms: list[Term]
     described: frozenset[str]
@@ -124,6 +145,8 @@ def _check_files(files: TextFiles, recipe: Recipe) -> None:
         raise InputError(f"{recipe.method} learns from pairs alone. Give --pairs FILE, and no --sentences.")
     if not files.sentences and not files.pairs:
         raise InputError("there is no text to learn from. Give --sentences FILE.")
+    if isinstance(files.sentences, Mapping) and not recipe.takes_styles:
+        raise InputError(f"{recipe.method} learns one style. Give one file of --sentences, without a name.")
     if files.pairs_column and not files.pairs:
         raise InputError("--pairs-column names a column of --pairs. Give that, or write --column.")
     if files.relationships and not recipe.build_pairing().takes_relationships:
@@ -155,16 +178,21 @@ def _read_sentences(
     """The corpus, and the records of --sentences and of --pairs that it was made of."""
     skipped = Counter[str]()
 
-    def read(file: Location | None, **choice: Any) -> list[Record]:
+    def read(file: Source | None, **choice: Any) -> list[Record]:
         if file is None:
             return []
-        records = read_records(file, limits, split=files.split, default_split="train", **choice)
+        if isinstance(file, GivenText):
+            records = Records([Record(text.strip(), ()) for text in file.texts if text.strip()])
+        else:
+            records = read_records(file, limits, split=files.split, default_split="train", **choice)
         kept = [record for record in records.kept if not any(map(excluded, record.image))]
         skipped.update(records.skipped)
         skipped["about excluded images (--exclude)"] += len(records.kept) - len(kept)
         return kept
 
-    loose = read(files.sentences, column=files.column)
+    styles = files.sentences if isinstance(files.sentences, Mapping) else {"": files.sentences}
+    by_style = {name: read(file, column=files.column) for name, file in styles.items()}
+    loose, texts = list(chain(*by_style.values())), {name: [r.text for r in some] for name, some in by_style.items()}
     if files.pairs_column:
         paired = read(files.pairs, column=files.pairs_column, option="--pairs-column")
     else:
@@ -172,13 +200,14 @@ def _read_sentences(
     if files.pairs:
         require_images(paired, files.pairs, "pairs")
     pairs = [(record.text, record.key) for record in paired]
-    corpus = Corpus((record.text for record in loose), recipe.corpus, pairs, recipe.decoding.blocked)
+    corpus = Corpus(texts.get("", texts), recipe.corpus, pairs, recipe.decoding.blocked)
     corpus.skipped.update(skipped)
     counted = tally("Sentences", len(corpus), corpus.skipped)
-    if not corpus:
+    learned = set(corpus.styles)
+    if empty := [file for number, file in enumerate(styles.values()) if number not in learned]:
         cause = f" {counted}" if corpus.skipped.total() else ""
         raise InputError(
-            f"{files.sentences or files.pairs} holds no sentences to learn from.{cause} "
+            f"{empty[0] or files.pairs} holds no sentences to learn from.{cause} "
             "Give a file with a sentence on each line."
         )
     log.info(counted)
@@ -215,9 +244,7 @@ def read_corpus(files: TextFiles, recipe: Recipe, limits: Limits) -> Text:
     labels = read_image_labels(files.labels, limits) if files.labels else None
     excluded = _excluded(files.exclude, limits)
     corpus, loose, paired = _read_sentences(files, recipe, limits, excluded)
-    file = files.sentences or files.pairs
-    assert file is not None
-    terms = []
+    file, terms = files.sources[0], []
     if "terms" in recipe.needs:
         if not listed and recipe.corpus.language == "en" and english_share(corpus.counts) < 0.6:
             raise InputError(f"{file} does not look like English. Name its language with --language, or give --terms.")

@@ -129,7 +129,8 @@ class Prepared:
             features = self.embeddings.sentences
         else:
             features = self.images.sample(1)[0]["detector"].features
-        return CaptionerSpec.of(features.shape[1], self.tokenizer, self.text.terms if self.grounded else ())
+        terms = self.text.terms if self.grounded else ()
+        return CaptionerSpec.of(features.shape[1], self.tokenizer, terms, len(self.text.corpus.style_names))
 
     def examples(self, recipe: Recipe, bank: Location | None = None, cluster: Cluster | None = None) -> Examples:
         """Their bank goes into that folder, or else stays in memory."""
@@ -142,7 +143,7 @@ class Prepared:
         examples = Examples.of(self.tokens, recipe.build_pairing().pair(inputs), corpus.held_out(), repeats)
         if not len(examples.training):
             raise InputError(f"{recipe.method} found an image for no sentence. Loosen its pairing settings.")
-        return examples
+        return replace(examples, styles=torch.tensor(corpus.styles)) if corpus.style_names else examples
 
     def facts(self, examples: Examples | None) -> dict[str, Any]:
         facts = {

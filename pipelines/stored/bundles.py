@@ -74,6 +74,10 @@ def find_bundle(location: Location) -> Location:
     return location
 
 
+def has_corrections(location: Location) -> bool:
+    return location.is_folder() and (location / "corrections.json").exists()
+
+
 def read_bundle(location: Location) -> Bundle:
     folder = find_bundle(location)
     return parse_bundle(lambda name: (folder / name).read(), folder)

@@ -42,6 +42,11 @@ class Run:
         return self.location / "store"
 
     @property
+    def given_images(self) -> Location:
+        """Those that came from Python, and were no files."""
+        return self.location / "given-images"
+
+    @property
     def model(self) -> Location:
         return self.location / "model"
 
@@ -72,7 +77,8 @@ class Run:
         """
         older = self.config()
         if older is None:
-            ours = {"store", "checkpoints"} | ({store.name} if store and store.parent == self.location else set())
+            ours = {"store", "checkpoints", self.given_images.name}
+            ours |= {store.name} if store and store.parent == self.location else set()
             # Before a run is known to be possible, its working files are all that is there.
             keys = all(re.fullmatch("[0-9a-f]{16}", name) for name in self._working())
             ours -= set() if keys else {"checkpoints"}

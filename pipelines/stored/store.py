@@ -153,6 +153,10 @@ class Store:
     def entries(self) -> dict[str, Entry]:
         return {name: entry for shard in self.shards for name, entry in self.entries_of(shard).items()}
 
+    def names(self) -> Iterator[str]:
+        """Its images' ids in no order, without holding them all."""
+        return (name for shard in self.shards for name in self.entries_of(shard))
+
     def __len__(self) -> int:
         return len(self.entries)
 
@@ -199,12 +203,10 @@ class Store:
 
     def sources(self) -> dict[str, str]:
         """Each image -> the file that held it."""
-        tables = (_read_table(self.location, shard, ["id", "source"]).to_pydict() for shard in self.shards)
-        return {name: source for table in tables for name, source in zip(*table.values(), strict=True)}
+        return {name: source for shard in self.shards for name, source in self.sources_in(shard).items()}
 
-    def source_of(self, name: str) -> str:
-        table = _read_table(self.location, self.entries[name].shard, ["id", "source"]).to_pydict()
-        return str(table["source"][table["id"].index(name)])
+    def sources_in(self, shard: str) -> dict[str, str]:
+        return dict(zip(*_read_table(self.location, shard, ["id", "source"]).to_pydict().values(), strict=True))
 
     def batches(self, ids: Sequence[str] | None = None, size: int = 64) -> Iterator[Regions]:
         batch = []

@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
-from uncap.arguments import as_settings, at, blocking, check_options, inputs_of, limits_of, maybe, training_settings
-from uncap.models.core.options import only
-from uncap.models.decoding.options import CaptionOptions
+from uncap.arguments import as_settings, at, check_options, inputs_of, limits_of, maybe, model_place, training_settings
 from uncap.options import (
     CaptionCommandOptions,
     EvaluateOptions,
     ExtractOptions,
     FitOptions,
+    Images,
     Place,
+    Sentences,
     ServeOptions,
     SweepOptions,
     TrainOptions,
@@ -79,90 +78,47 @@ def extract(
 
 
 @spelled_out
-def train(store: Place | None, sentences: Place | None, out: Place, **options: Unpack[TrainOptions]) -> str:
+def train(store: Images | None, sentences: Sentences | None, out: Place, **options: Unpack[TrainOptions]) -> str:
     """Trains a captioner in the run folder `out`, or continues to, and returns the path of its model.
 
-    Without a store, it learns from the sentences alone.
+    Without a store, it learns from the sentences alone. Given a list or a data set of images instead, it is `fit`.
     """
+    if not isinstance(store, str | os.PathLike | None):
+        return fit(store, sentences, out, **options)
     chosen, files = training_settings("train", (), sentences, options)
 
-    from uncap.cluster.claims import claimed
-    from uncap.pipelines import train as stage
-    from uncap.pipelines.outputs.places import check_run
-    from uncap.pipelines.steps.corpora import read_corpus
-    from uncap.pipelines.steps.plan import Plan
+    from uncap import training
     from uncap.pipelines.stored.runs import Run
 
-    run, overwrite = Run(at(out)), options["overwrite"]
-    plan = Plan.of(maybe(store), chosen, files, run.config(), overwrite)
-    text = read_corpus(files, plan.recipe, chosen.limits)
-    stage.check_ids(text, plan.ids)
-    run.check(plan.recipe, text.inputs(), overwrite, plan.store)
-    check_run(run, plan.recipe, overwrite, inputs_of(options, store, sentences, chosen.encoder.weights))
-    with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
-        images = stage.training_images(plan, cluster, chosen.limits)
-        stage.train(images, text, plan.recipe, chosen.chosen, run, cluster, options["workers"], overwrite)
-    return run.model.uri
+    job = training.Job(Run(at(out)), chosen, files, options, inputs_of(options, sentences, chosen.encoder.weights))
+    return job.carry_out(lambda: job.train(maybe(store)), maybe(store))
 
 
 @spelled_out
 def fit(
-    images: Place, sentences: Place | None, out: Place, *, store: Place | None = None, **options: Unpack[FitOptions]
+    images: Images,
+    sentences: Sentences | None,
+    out: Place,
+    *,
+    store: Place | None = None,
+    **options: Unpack[FitOptions],
 ) -> str:
     """`extract` and then `train`, on one cluster. Returns the path of the model."""
     chosen, files = training_settings("fit", ("detector",), sentences, options)
+    check_options(options["precision"], sample=options["sample"])
 
-    from uncap.cluster.claims import claimed
-    from uncap.cluster.preflight import check_nodes
-    from uncap.models.core.errors import InputError
-    from uncap.pipelines import extract as extraction
-    from uncap.pipelines import train as training
-    from uncap.pipelines.formats.features import read_labels
-    from uncap.pipelines.formats.sources import list_images
-    from uncap.pipelines.outputs.places import check_run, check_store
-    from uncap.pipelines.steps.choice import models_for, recipe_for_images, roles_of
-    from uncap.pipelines.steps.corpora import read_corpus
-    from uncap.pipelines.steps.prepare import TrainingImages
-    from uncap.pipelines.stored.parts import held_parts, place_for
+    from uncap import training
     from uncap.pipelines.stored.runs import Run
 
-    precision, sample, workers, overwrite = (
-        options["precision"],
-        options["sample"],
-        options["workers"],
-        options["overwrite"],
-    )
-    check_options(precision, sample=sample)
-    run, limits = Run(at(out)), chosen.limits
-    place = maybe(store) or run.store
-    if place == run.location:
-        raise InputError(f"--store and --out are both {place}. Leave out --store to keep the regions in the run.")
-    recipe = recipe_for_images(chosen, files, run.config(), overwrite)
-    listing = list_images(at(images), limits)
-    text = read_corpus(files, recipe, limits)
-    training.check_ids(text, [image.id for image in listing.images])
-    run.check(recipe, text.inputs(), overwrite, place)
-    models = models_for(roles_of(recipe), chosen, read_labels(maybe(options["classes"]), limits), held_parts(place))
-    for model in models:
-        place_for(place, model)
-    inputs = inputs_of(options, sentences, chosen.detector.weights, chosen.encoder.weights) + listing.files
-    check_store(place, inputs)
-    check_run(run, recipe, overwrite, [place, *inputs])
-    with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
-        if workers is not None:
-            training.plan_workers(cluster, workers)
-        check_nodes(cluster, writes=[run.location])
-        parts = extraction.extract(
-            listing, place, models, cluster, limits=limits, precision=precision, sample=sample, prune=options["prune"]
-        )
-        training.train(TrainingImages.of(parts), text, recipe, chosen.chosen, run, cluster, workers, overwrite)
-    return run.model.uri
+    inputs = inputs_of(options, sentences, chosen.detector.weights, chosen.encoder.weights)
+    job = training.Job(Run(at(out)), chosen, files, options, inputs)
+    return job.carry_out(lambda: job.fit(images, maybe(store) or job.run.store, options), maybe(store))
 
 
 @spelled_out
 def sweep(
     store: Place,
-    sentences: Place | None,
+    sentences: Sentences | None,
     out: Place,
     *,
     trials: int = 16,
@@ -187,54 +143,19 @@ def sweep(
 @spelled_out
 def caption(
     model: Place | None,
-    images: Place | Sequence[Place] | None = None,
+    images: Images | None = None,
     *,
-    sentences: Place | None = None,
+    sentences: Sentences | None = None,
     store: Place | None = None,
-    out: Place | None = None,
-    sidecars: bool = False,
-    overwrite: bool = False,
-    html: Place | None = None,
     **options: Unpack[CaptionCommandOptions],
 ) -> list[dict[str, Any]]:
-    """Captions a source of images, a list of image files, or a store. Returns COCO results, with their confidence.
+    """Captions a source of images, a list of them, or a store. Returns COCO results, with their confidence.
 
     Without a model, each caption is the one of `sentences` that suits the image best.
     """
-    from uncap.models.core.errors import InputError
-    from uncap.pipelines import caption as stage
-    from uncap.pipelines.formats.captions import results
-    from uncap.pipelines.outputs.captions import Outputs
-    from uncap.pipelines.steps.corpora import TextFiles, read_corpus
-    from uncap.pipelines.steps.settings import gather
-    from uncap.pipelines.stored.store import Store
+    from uncap.captioning import each_result
 
-    precision, block, named = options["precision"], options["block"], as_settings(options)
-    check_options(precision, beams=options["beams"], max_words=options["max_words"])
-    if (model is None) == (sentences is None):
-        raise InputError("say what to caption with in one way: --model BUNDLE, or --sentences FILE for no training.")
-    if model is None:
-        sections = ("corpus", "matching", "decoding", "reranking", "encoder", "limits", "cluster")
-        chosen = blocking(
-            gather("captioning", sections, None, options["settings"], named | {"method": "retrieval"}), block
-        )
-        limits, cluster = chosen.limits, chosen.cluster.at(options["address"])
-    else:
-        given = {key: value for key, value in named.items() if value is not None} | dict(options["settings"] or {})
-        captioning = stage.Captioning.of(at(model), given, precision, maybe(block))
-        limits, cluster = captioning.limits, captioning.cluster.at(options["address"])
-    subject = stage.find_subject(images, maybe(store), limits)
-    shown = subject if isinstance(subject, stage.Listing) else Store.open(subject)
-    outputs = Outputs(shown, maybe(out), sidecars, overwrite, maybe(html), limits, inputs_of(options, sentences))
-    with cluster:
-        if model is None:
-            files = TextFiles(maybe(sentences), column=options["column"], split=options["split"])
-            text = read_corpus(files, chosen.recipe, limits)
-            captioning = stage.Captioning.untrained(text, chosen, subject, precision, cluster)
-        asked = replace(captioning, decoding=captioning.decoding.asked(only(CaptionOptions, options)))
-        with stage.captioned(asked, subject, outputs.out, cluster) as captions:
-            outputs.write(captions)
-    return [row | {"confidence": one.confidence} for row, one in zip(results(captions), captions.values(), strict=True)]
+    return list(each_result(model, images, sentences, store, options))
 
 
 @spelled_out
@@ -288,12 +209,13 @@ def deploy(
     **options: Unpack[ServeOptions],
 ) -> None:
     """`uncap serve`: serves a model, or several by name, over HTTP until the process is told to stop."""
+    from uncap.pipelines.steps.hub import is_hub_name
     from uncap.serve.running import serve_until_stopped
 
     check_options(options["precision"])
     models = dict(model) if isinstance(model, Mapping) else {"default": model}
     arguments = {
-        "models": {name: at(place).address for name, place in models.items()},
+        "models": {name: place if is_hub_name(place) else at(place).address for name, place in models.items()},
         "keys_file": None if keys_file is None else at(keys_file).address,
         "allow_anyone": allow_anyone,
         "precision": options["precision"],
@@ -302,13 +224,13 @@ def deploy(
 
 
 def load(path: Place, *, precision: str = "auto", weights: Place | None = None, encoder: Place | None = None) -> Model:
-    """Opens a model bundle for `.caption(images)`, without Ray.
+    """Opens a model bundle, from a folder or by its name on the hub, for `.caption(images)`. It needs no Ray.
 
     `weights` is a local copy of its detector's, and `encoder` of its encoder's.
     """
     from uncap.pipelines.steps.model import Model
     from uncap.pipelines.stored.bundles import read_bundle, vision_of
 
-    bundle = read_bundle(at(path))
+    bundle = read_bundle(model_place(path))
     copies = (None if place is None else os.fspath(place) for place in (weights, encoder))
     return Model(bundle, vision_of(bundle, dict(zip(("detector", "encoder"), copies, strict=True))), precision)

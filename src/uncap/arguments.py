@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from uncap.models.core.options import declared
-from uncap.options import FitOptions, Place, SweepOptions
+from uncap.options import FitOptions, Place, Sentences, SweepOptions
 
 if TYPE_CHECKING:
     from uncap.cluster.storage import Location
     from uncap.pipelines.formats.limits import Limits
     from uncap.pipelines.steps import settings
-    from uncap.pipelines.steps.corpora import TextFiles
+    from uncap.pipelines.steps.corpora import Source, TextFiles
+
+STYLE = r"\w[\w-]{0,49}"
 
 
 def at(place: Place) -> Location:
@@ -27,6 +30,12 @@ def at(place: Place) -> Location:
 
 def maybe(place: Place | None) -> Location | None:
     return None if place is None else at(place)
+
+
+def model_place(model: Place) -> Location:
+    from uncap.pipelines.steps.hub import model_at
+
+    return at(model_at(model).address)
 
 
 def check_options(precision: str = "auto", **counts: int | None) -> None:
@@ -55,10 +64,30 @@ def limits_of(options: Mapping[str, Any]) -> Limits:
     return limits_from({"limits.encoding": options["encoding"]} | flatten(options["settings"] or {}))
 
 
-def inputs_of(options: Mapping[str, Any], *others: Place | None) -> list[Location]:
-    """All that a command reads: the files among its shared options, and these others."""
+def inputs_of(options: Mapping[str, Any], *others: Any) -> list[Location]:
+    """All that a command reads: the files among its shared options, and among these others and their styles."""
     named = [options.get(name) for name, (kind, _) in declared(FitOptions).items() if kind == Place | None]
-    return [at(place) for place in (*named, *others) if place is not None]
+    places = (place for one in (*named, *others) for place in (one.values() if isinstance(one, Mapping) else [one]))
+    return [at(place) for place in places if isinstance(place, str | os.PathLike)]
+
+
+def text_of(sentences: Sentences | None) -> Source | dict[str, Source] | None:
+    from uncap.models.core.errors import InputError
+    from uncap.pipelines.steps.corpora import GivenText
+
+    def source(given: Any) -> Source:
+        if isinstance(given, str | os.PathLike):
+            return at(given)
+        texts = list(given) if isinstance(given, Iterable) else [given]
+        if odd := [text for text in texts if not isinstance(text, str) and text is not None and text == text]:
+            raise InputError(f"the sentences hold a {type(odd[0]).__name__}. Give a file, or a list of strings.")
+        return GivenText([text for text in texts if isinstance(text, str)])
+
+    if not isinstance(sentences, Mapping):
+        return None if sentences is None else source(sentences)
+    if odd := [name for name in sentences if not isinstance(name, str) or not re.fullmatch(STYLE, name)]:
+        raise InputError(f"{odd[0]!r} cannot name a style. Use letters, digits, - and _ only.")
+    return {name: source(given) for name, given in sentences.items()} or None
 
 
 def blocking(chosen: settings.Settings, block: Place | None) -> settings.Settings:
@@ -72,7 +101,7 @@ def blocking(chosen: settings.Settings, block: Place | None) -> settings.Setting
 
 
 def training_settings(
-    command: str, sections: tuple[str, ...], sentences: Place | None, options: SweepOptions
+    command: str, sections: tuple[str, ...], sentences: Sentences | None, options: SweepOptions
 ) -> tuple[settings.Settings, TextFiles]:
     """Reads the options that all training commands share. `sections` are the command's own further settings."""
     from uncap.pipelines.steps.corpora import TextFiles
@@ -84,7 +113,7 @@ def training_settings(
         command, sections, maybe(options["config"]), options["settings"], as_settings(options), options["preset"]
     )
     files = TextFiles(
-        sentences=maybe(sentences),
+        sentences=text_of(sentences),
         pairs=maybe(options["pairs"]),
         terms=maybe(options["terms"]),
         dictionary=maybe(options["dictionary"]),

@@ -3,16 +3,20 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
 
 from uncap.models.core.options import Flag, declared
-from uncap.models.decoding.options import CaptionOptions
+from uncap.models.decoding.options import ModelOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Place = str | os.PathLike[str]
+Sentences = Place | Iterable[str] | Mapping[str, Place | Iterable[str]]
+"""A file or the sentences themselves; or either of those for each style."""
+Images = Place | Iterable[Any] | Any
+"""A source such as a folder, a list of images, a Hugging Face data set or a Ray Dataset."""
 Settings = Mapping[str, Any]
 
 
@@ -80,7 +84,8 @@ class _Run(TypedDict, total=False):
     seed: Annotated[int | None, Flag("N", "The random seed. By default 0.")]
 
 
-class _Overwrite(TypedDict, total=False):
+class _OlderRun(TypedDict, total=False):
+    corrections: Annotated[Place | None, Flag("FILE", "What the review page saved. A finished model takes it in.")]
     overwrite: Annotated[bool, Flag(None, "Replace a run that had other settings or inputs.", False)]
 
 
@@ -107,14 +112,25 @@ class _Learning(MethodOption, _Preset, EncoderOption, TermOptions, _Supervision,
 class SweepOptions(_Learning, _ConfigFile, SettingsOption, AddressOption): ...
 
 
-class TrainOptions(_Overwrite, SweepOptions): ...
+class TrainOptions(_OlderRun, SweepOptions): ...
 
 
 class FitOptions(_Images, PrecisionOption, TrainOptions): ...
 
 
+class _Outputs(TypedDict, total=False):
+    out: Annotated[
+        Place | None, Flag("FILE", "Write .json (COCO results), .jsonl, .csv, .xlsx, .parquet or metadata.jsonl.")
+    ]
+    sidecars: Annotated[bool, Flag(None, "Write a .txt file beside each image.", False)]
+    xmp: Annotated[bool, Flag(None, "Write the description, alt text and keywords into an XMP sidecar.", False)]
+    html: Annotated[Place | None, Flag("FILE", "Write a page on which to review the captions.")]
+    overwrite: Annotated[bool, Flag(None, "Replace existing .txt files, XMP descriptions and metadata.jsonl.", False)]
+    only_new: Annotated[bool, Flag(None, "Do only the images that the outputs have no caption for.", False)]
+
+
 class CaptionCommandOptions(
-    CaptionOptions, EncoderOption, BlockOption, TableOptions, PrecisionOption, SettingsOption, AddressOption
+    _Outputs, ModelOptions, EncoderOption, BlockOption, TableOptions, PrecisionOption, SettingsOption, AddressOption
 ): ...
 
 

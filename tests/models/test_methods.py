@@ -10,6 +10,7 @@ from uncap.cluster.storage import Location
 from uncap.models.card import model_card
 from uncap.models.core.devices import has_bf16
 from uncap.models.core.errors import InputError
+from uncap.models.decoding.request import Request
 from uncap.models.matching.registry import MATCHERS
 from uncap.models.methods import METHODS, make_recipe
 from uncap.models.text.words import split
@@ -110,7 +111,9 @@ def test_blocked_words_leave_the_corpus(world):
 def test_blocked_words_and_phrases_are_barred_in_decoding(method, trained, world):
     bundle = trained(method)
     free = " ".join(" ".join(split(caption.text)) for caption in bundle.caption(world.images))
-    barred = bundle.caption(world.images, bundle.recipe.decoding.model_copy(update={"blocked": ("cats", "a ball")}))
+    barred = bundle.caption(
+        world.images, Request.of(bundle.recipe.decoding.model_copy(update={"blocked": ("cats", "a ball")}))
+    )
     written = " ".join(" ".join(split(caption.text)) for caption in barred)
     assert " cat " in free and "a ball" in free
     assert " cat " not in f"{written} " and "a ball" not in written

@@ -12,11 +12,12 @@ from PIL import Image
 from pyarrow import parquet
 
 import uncap
+from reports import entries_of
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
-from uncap.pipelines.outputs.captions import Outputs
+from uncap.pipelines.outputs.captions import Destinations, Outputs
 from uncap.pipelines.outputs.places import protect
 from world import encoded, make_pictures, picture
 
@@ -55,7 +56,10 @@ def test_every_format_holds_the_same_captions_and_a_formula_stays_text(tiny, fol
         assert [row["caption"] for row in rows] == expected
         assert [float(row["confidence"]) for row in rows] == [row["confidence"] for row in results]
     assert results[0]["confidence"] > 0
-    assert f"Confidence {results[0]['confidence']:.0%}" in (tmp_path / "g.html").read_text()
+    shown = [(entry["confidence"], entry["caption"]) for entry in entries_of(tmp_path / "g.html")]
+    assert shown[:-1] == sorted(shown[:-1], key=lambda one: one[0]) and sorted(shown) == sorted(
+        (r["confidence"], r["caption"]) for r in results
+    )
     assert [row["text"] for row in metadata] == expected[:-1]
     assert "'=cmd.png" in [row["image_id"] for row in sheet]
 
@@ -71,7 +75,8 @@ def test_sidecars_are_never_overwritten_unasked(tiny, folder):
 def test_a_name_with_markup_is_text_in_the_gallery(tiny, folder, tmp_path):
     uncap.caption(tiny.model, folder, html=tmp_path / "g.html")
     page = (tmp_path / "g.html").read_text()
-    assert "&lt;img src=x&gt;.png" in page and "<img src=x>" not in page and page.count("data:image/jpeg") == 5
+    assert "<img src=x>" not in page and page.count("data:image/jpeg") == 5
+    assert "<img src=x>.png" in [entry["id"] for entry in entries_of(tmp_path / "g.html")]
 
 
 def test_two_images_that_would_share_an_id_are_refused_first(tiny, folder, tmp_path):
@@ -88,14 +93,13 @@ def test_paths_bytes_pictures_and_the_store_give_the_same_captions(tiny):
     assert [model.caption(Image.open(file)) for file in files] == stored
 
 
-def test_a_gallery_of_a_store_has_the_regions_of_the_images_that_it_shows(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("uncap.pipelines.pages.gallery.MOST_SHOWN", 20)
-    pages = []
-    for detailed in (40, 20, 0):
-        monkeypatch.setattr("uncap.pipelines.caption.MOST_SHOWN", detailed)
-        uncap.caption(tiny.model, store=tiny.store.location.uri, html=tmp_path / "g.html")
-        pages.append((tmp_path / "g.html").read_text())
-    assert pages[0] == pages[1] != pages[2]
+def test_the_page_of_a_large_store_has_its_least_confident_captions_in_detail(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("uncap.pipelines.pages.review.MOST_SHOWN", 20)
+    results = uncap.caption(tiny.model, store=tiny.store.location.uri, html=tmp_path / "g.html")
+    entries = entries_of(tmp_path / "g.html")
+    assert [entry["confidence"] for entry in entries] == sorted(row["confidence"] for row in results)[:20]
+    assert all(entry["alternatives"] for entry in entries) and any(entry["regions"] for entry in entries)
+    assert "The 20 least confident of 40 images" in (tmp_path / "g.html").read_text()
 
 
 def test_metadata_names_images_from_its_own_folder_and_datasets_loads_it(tiny, tmp_path, caplog):
@@ -173,7 +177,7 @@ def test_a_read_only_subfolder_is_found_before_the_work():
         os.seteuid(user or 65534)  # Root may write anywhere.
         try:
             with pytest.raises(Unavailable, match=r"locked/000\.txt cannot be written"):
-                Outputs(listing, None, True, False, None, Limits())
+                Outputs(listing, Destinations(sidecars=True), Limits())
         finally:
             os.seteuid(user)
 

@@ -2,11 +2,14 @@
 
 import asyncio
 import base64
+import json
 import shutil
 
 import httpx
 import pytest
 import torch
+from openai import NotFoundError, OpenAI
+from openai.types.responses import Response
 from starlette.testclient import TestClient
 
 import uncap
@@ -45,6 +48,9 @@ class InProcess:
             raise RuntimeError("the replica died")
         [extracted] = self.extract([image])
         return extracted if isinstance(extracted, Result) else self.captioner([(extracted, options)])[0]
+
+    async def styles(self, name):
+        return self.captioner.styles
 
     async def ready(self):
         return not self.failing
@@ -225,3 +231,71 @@ def test_a_model_of_imported_features_cannot_be_served(trained, tmp_path):
     write_bundle(trained("matched"), Location.of(tmp_path / "model"))
     with pytest.raises(InputError, match="stores only"):
         Plan.of({"model": str(tmp_path / "model")})
+
+
+@pytest.fixture(scope="module")
+def styled(tiny, world, tmp_path_factory):
+    place = tmp_path_factory.mktemp("styled") / "model"
+    write_bundle(world.train("matched", store=tiny.store, sentences=world.styles), Location.of(place))
+    return InProcess(place, [tiny.identity], Wanted((0,)), ("shop", "other")), uncap.load(place, precision="fp32")
+
+
+def test_every_caption_option_works_over_http(served, styled):
+    client, model = served(models=styled[0]), styled[1]
+    options = {"style": "excited", "length": "short", "prefix": "ohwx", "suffix": "4k", "neutral_words": {"wow": "oh"}}
+    facts, digits = [{"brand": "Acme"}, {"year": 1923}, {}], [base64.b64encode(image).decode() for image in IMAGES]
+    expected = model.caption(IMAGES, facts=facts, **options)
+    form = options | {"neutral_words": '{"wow": "oh"}', "facts": json.dumps(facts)}
+    for body in (
+        {"json": options | {"images": digits, "facts": facts}},
+        {"data": form, "files": [("file", ("a", i)) for i in IMAGES]},
+    ):
+        assert [one["caption"] for one in client.post("/v1/captions", **body).json()["results"]] == expected
+    assert expected[0].startswith("ohwx Oh") and "Acme" in expected[0] and "1923" in expected[1]
+    [result] = client.post("/v1/captions?tags=true&min_confidence=1", content=IMAGES[0]).json()["results"]
+    assert result["status"] == "low_confidence" and result["caption"] == ", ".join(result["tags"]) != ""
+    for query in ("style=none", "length=tiny", "facts=/etc/hostname", "facts=[{},{}]", "neutral_words=words.txt"):
+        assert client.post(f"/v1/captions?{query}", content=IMAGES[0]).status_code == 400
+
+
+def test_openai_s_client_chooses_a_style_by_prompt_or_model_and_gets_n_choices(served, styled):
+    client, model = OpenAI(base_url="http://localhost/v1", api_key="-", http_client=served(models=styled[0])), styled[1]
+    url, excited = (
+        f"data:image/png;base64,{base64.b64encode(IMAGES[0]).decode()}",
+        model.caption(IMAGES[0], style="excited"),
+    )
+
+    def chat(prompt, name="shop", **options):
+        content = [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]
+        return client.chat.completions.create(model=name, messages=[{"role": "user", "content": content}], **options)
+
+    assert [one.id for one in client.models.list()][:3] == ["shop", "shop:plain", "shop:excited"]
+    assert client.models.retrieve("shop:excited").id == "shop:excited"
+    for ask in (lambda: client.models.retrieve("shop:calm"), lambda: chat("", "shop:calm")):
+        with pytest.raises(NotFoundError):
+            ask()
+    assert (
+        chat("Be EXCITED!").choices[0].message.content == chat("", "shop:excited").choices[0].message.content == excited
+    )
+    assert chat("What belongs here, unexcitedly?").choices[0].message.content == model.caption(IMAGES[0]) != excited
+    assert chat("A short one.").choices[0].message.content == model.caption(IMAGES[0], length="short")
+    assert len({choice.message.content for choice in chat("", n=5).choices}) == 5
+    [cut], [whole] = (chat("excited", max_tokens=most).choices for most in (3, 300))
+    assert (cut.message.content, cut.finish_reason, whole.finish_reason) == (
+        " ".join(excited.split()[:3]),
+        "length",
+        "stop",
+    )
+    assert [one.index for chunk in chat("", n=2, stream=True) for one in chunk.choices if one.delta.content] == [0, 1]
+
+    asked = {
+        "model": "shop",
+        "instructions": "Be excited.",
+        "input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}],
+    }
+    reply = client.responses.with_raw_response.create(**asked)
+    assert Response.model_validate(json.loads(reply.text)).output_text == excited
+    with client.responses.stream(**asked) as stream:
+        assert [event.delta for event in stream if event.type == "response.output_text.delta"] == [excited]
+        assert stream.get_final_response().output_text == excited
+    assert client.responses.create(**asked, max_output_tokens=2).status == "incomplete"

@@ -1,4 +1,4 @@
-"""The service's page, its OpenAPI viewer, the gallery and the report, in Chromium. They share one `uncap serve`."""
+"""The service's page, its OpenAPI viewer, and the report, in Chromium. They share one `uncap serve`."""
 
 import csv
 import io
@@ -17,10 +17,15 @@ from processes import serving, under_load, wait_for
 from reports import report_on
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Caption, Detection
+from uncap.models.core.options import declared
+from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.options import CaptionOptions
+from uncap.models.decoding.request import Request
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
-from uncap.pipelines.pages.gallery import gallery
 from uncap.pipelines.pages.pictures import Pictures
+from uncap.pipelines.pages.review import review
+from uncap.pipelines.stored.bundles import write_bundle
 from world import encoded, ending_in, picture
 
 pytestmark = pytest.mark.slow
@@ -40,36 +45,22 @@ FOUND = [
 ]
 ROCKET = "Rockets stand by two men in the lighthouse."
 
-expect.set_options(timeout=60_000)
-
 
 @pytest.fixture(scope="module")
-def server(tiny, tmp_path_factory):
+def server(tiny, world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("paged")
     models = {
         "plain": shutil.copytree(tiny.model, folder / "plain"),
         "markup": ending_in("<b>!</b>", tiny.model, folder / "markup"),
     }
+    write_bundle(world.train("matched", store=tiny.store, sentences=world.styles), Location.of(folder / "styled"))
+    models["styled"] = folder / "styled"
     named = [f"--model={name}={place}" for name, place in models.items()]
     settings = [f"serve.max_requests={PLACES}", "serve.reload_seconds=0.5", "serve.max_replicas=1"]
     with serving(folder / "log", *named, "--precision", "fp32", *settings, env={"UNCAP_KEYS": KEY}) as up:
         up.folder = folder
         up.captions = {name: uncap.load(place, precision="fp32").caption(IMAGE) for name, place in models.items()}
         yield up
-
-
-@pytest.fixture
-def page(browser):
-    """At a phone's width. It must ask no other host, raise no error, and never scroll sideways."""
-    context = browser.new_context(viewport=PHONE, permissions=["clipboard-read", "clipboard-write"])
-    page, asked, errors = context.new_page(), [], []
-    page.on("request", lambda request: asked.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth") and not errors
-    here = ("http://127.0.0.1:", "data:", "file:")
-    assert [url for url in asked if not url.removeprefix("blob:").startswith(here)] == []
-    context.close()
 
 
 def enter(page, server):
@@ -206,6 +197,33 @@ def test_real_overload_is_told_plainly_and_can_be_retried(page, server):
     counted(page, "1 done, 0 failed")
 
 
+def test_every_caption_option_has_a_control_that_captions_the_pictures_again(page, server):
+    model, caption = uncap.load(server.folder / "styled", precision="fp32"), page.locator(".caption")
+    enter(page, server)
+    page.get_by_text("Options").click()
+    assert (
+        set(page.locator("#options [name]").evaluate_all("all => all.map((one) => one.name)"))
+        == declared(CaptionOptions).keys()
+    )
+    expect(page.get_by_label("Style", exact=True)).to_be_hidden()
+    page.get_by_label("Model").select_option("styled")
+    pick(page, {"a.png": IMAGE})
+    page.get_by_label("Style", exact=True).select_option("excited")
+    page.get_by_label("Prefix").fill("<ohwx>")
+    table = b'image;"for, whom";brand\r\nphotos/a.png;Kids;"Tom ""&"" Co"\r\n'
+    page.get_by_label("Table of facts").set_input_files({"name": "t.csv", "mimeType": "text/csv", "buffer": table})
+    page.get_by_label("for, whom").uncheck()
+    page.get_by_label("Facts of a.png").fill("1923")
+    page.keyboard.press("Enter")
+    wanted = model.caption(IMAGE, style="excited", prefix="<ohwx>", facts={"brand": 'Tom "&" Co', "year": 1923})
+    expect(caption).to_have_text(wanted)
+    assert wanted.startswith("<ohwx> Wow") and 'Tom "&" Co' in wanted and "1923" in wanted
+    page.get_by_label("Min confidence").fill("1")
+    page.get_by_label("Tags").check()
+    counted(page, "0 done, 1 doubtful, 0 failed")
+    expect(caption).to_contain_text('<ohwx> Tom "&" Co, 1923')
+
+
 def test_heif_and_tiff_get_a_preview(page, server):
     enter(page, server)
     pick(page, {"a.heic": encoded(picture(0), "HEIF"), "b.tif": encoded(picture(1, (50, 80)), "TIFF")})
@@ -252,11 +270,11 @@ def test_the_page_boxes_what_the_caption_names_on_a_picture_that_enlarges(page, 
     check_regions(page)
 
 
-def test_so_does_the_gallery(page, tiny, tmp_path):
+def test_so_does_the_review_page(page, tiny, tmp_path):
     found = [Detection(*region) for region in FOUND]
     captions = {"000.png": Caption("ok", ROCKET, regions=found), "001.png": Caption("ok", "A tower.")}
     pictures = Pictures(list_images(Location.of(tiny.images), Limits()), Limits())
-    (tmp_path / "gallery.html").write_bytes(gallery(captions, pictures))
+    (tmp_path / "gallery.html").write_bytes(review(captions.items(), pictures, Request.of(DecodingConfig())))
     page.set_viewport_size(DESK)
     page.goto((tmp_path / "gallery.html").as_uri())
     check_regions(page)

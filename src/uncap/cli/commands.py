@@ -65,7 +65,7 @@ def fit(
     **options: Unpack[FitOptions],
 ) -> None:
     """Learn a captioner from images and sentences: extract, then train."""
-    print(uncap.fit(images, sentences, out, store=store, **options))
+    print(uncap.fit(images, o.parse_sentences(sentences), out, store=store, **options))
 
 
 @app.command()
@@ -103,7 +103,7 @@ def train(
     **options: Unpack[TrainOptions],
 ) -> None:
     """Train a captioner on sentences, and on a store of images if there is one."""
-    print(uncap.train(store, sentences, out, **options))
+    print(uncap.train(store, o.parse_sentences(sentences), out, **options))
 
 
 @app.command()
@@ -120,7 +120,8 @@ def tune(
     **options: Unpack[SweepOptions],
 ) -> None:
     """Search for better settings, without a single pair."""
-    print(uncap.sweep(store, sentences, out, trials=trials, space=space, references=references, **options))
+    text = o.parse_sentences(sentences)
+    print(uncap.sweep(store, text, out, trials=trials, space=space, references=references, **options))
 
 
 @app.command()
@@ -142,9 +143,10 @@ def serve(
 @app.command()
 @o.with_flags(settings=None)
 def caption(
-    model: Annotated[str | None, Option(metavar="BUNDLE", help="A trained model, such as run/model.")] = None,
+    model: Annotated[str | None, Option(metavar="BUNDLE", help="A trained model: run/model, or a hub name.")] = None,
     sentences: Annotated[
-        str | None, Option(metavar="FILE", help="Instead of a model: answer with the best of these sentences.")
+        list[str] | None,
+        Option(metavar="[STYLE=]FILE", help="Instead of a model: answer with the best of these sentences."),
     ] = None,
     words: Annotated[
         list[str] | None,
@@ -152,35 +154,21 @@ def caption(
     ] = None,
     images: Annotated[str | None, Option(metavar="SRC", help=o.IMAGES_HELP)] = None,
     store: Annotated[str | None, Option("--store", metavar="STORE", help="Caption the images of a store.")] = None,
-    out: Annotated[
-        str | None,
-        Option(metavar="FILE", help="Write .json (COCO results), .jsonl, .csv, .parquet or metadata.jsonl."),
-    ] = None,
-    sidecars: Annotated[bool, Option("--sidecars", help="Write a .txt file beside each image.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files and metadata.jsonl.")] = False,
-    html: Annotated[str | None, Option(metavar="FILE", help="Write a gallery.")] = None,
     **options: Unpack[CaptionCommandOptions],
 ) -> None:
     """Caption images. Unless they go to files, the captions are printed, each after its image and a tab."""
     files, options["settings"] = o.paths_and_settings(words)
+    files, options["use"] = o.files_and_columns(files, list(options["use"] or ()))
     if files and images is not None:
         raise InputError(
             f"both --images and the file {files[0]} were given. If --images is a pattern, put it in quotes."
         )
-    results = uncap.caption(
-        model,
-        files or images,
-        sentences=sentences,
-        store=store,
-        out=out,
-        sidecars=sidecars,
-        overwrite=overwrite,
-        html=html,
-        **options,
-    )
-    if out is None and not sidecars:
-        for result in results:
-            print(f"{result['image_id']}\t{result['caption']}")
+    from uncap.captioning import each_result
+
+    for result in each_result(model, files or images, o.parse_sentences(sentences), store, options):
+        if not (options["out"] or options["sidecars"] or options["xmp"]):
+            doubt = "\tlow_confidence" * (result.get("status") == "low_confidence")
+            print(f"{result['image_id']}\t{result['caption']}{doubt}")
 
 
 @app.command()

@@ -3,24 +3,28 @@
 import functools
 import inspect
 import logging
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from uncap.arguments import STYLE
 from uncap.models.core.errors import InputError
 from uncap.models.core.options import Flag
-from uncap.options import Place, unpacked, with_parameters
+from uncap.options import unpacked, with_parameters
+
+log = logging.getLogger("uncap")
 
 _SETTING = re.compile(r"([a-z_.]+)=(.*)", re.DOTALL)
 
 
 def _be_verbose(wanted: bool) -> None:
     if wanted:
-        logging.getLogger("uncap").setLevel(logging.DEBUG)
+        log.setLevel(logging.DEBUG)
 
 
 def parse_settings(words: list[str] | None) -> dict[str, Any]:
@@ -54,11 +58,36 @@ def parse_models(words: list[str]) -> dict[str, str]:
     return models
 
 
+def parse_sentences(words: list[str] | None) -> str | dict[str, str] | None:
+    """STYLE=FILE for each style, or one file without a name."""
+    named = [None if Path(word).exists() else re.fullmatch(f"({STYLE})=(.+)", word) for word in words or []]
+    if not any(named):
+        if words and len(words) > 1:
+            log.warning(f"Only the last --sentences, {words[-1]}, is read. For styles, write --sentences NAME=FILE.")
+        return words[-1] if words else None
+    styles = {found[1]: found[2] for found in named if found}
+    if len(styles) < len(named):
+        raise InputError(
+            "each --sentences needs a name of its own, as in --sentences plain=a.txt --sentences funny=b.txt."
+        )
+    return styles
+
+
+def files_and_columns(words: list[str], use: list[str] | None) -> tuple[list[str], list[str] | None]:
+    """In `--use brand colour`, a later word is a column unless it looks like a file."""
+    columns = [word for word in words if use and not Path(word).exists() and not re.search(r"/|\.\w+$", word)]
+    return [word for word in words if word not in columns], use and [*use, *columns]
+
+
 IMAGES_HELP = "A folder, a quoted pattern, a zip, tar or Parquet file, or a list or table of paths."
 
 Images = Annotated[str, Option(metavar="SRC", help=IMAGES_HELP)]
 Sentences = Annotated[
-    str | None, Option(metavar="FILE", help="Text, a table, JSON, or a folder of .txt files. Any ids are not used.")
+    list[str] | None,
+    Option(
+        metavar="[STYLE=]FILE",
+        help="Text, a table, JSON, or a folder of .txt files. Any ids are not used. Repeat it, with names, for styles.",
+    ),
 ]
 RunFolder = Annotated[str, Option(metavar="RUN", help="The run folder. The model goes into RUN/model.")]
 STORE_HELP = "A store from uncap extract."
@@ -70,7 +99,10 @@ def _as_flag(name: str, kind: Any, flag: Flag) -> inspect.Parameter:
         annotation: Any = Annotated[list[str] | None, Argument(metavar=flag.metavar, help=flag.help)]
     else:
         option = Option(f"--{name.replace('_', '-')}", metavar=flag.metavar, help=flag.help)
-        annotation = Annotated[str | None if kind == Place | None else kind, option]
+        typed = (
+            str | None if os.PathLike[str] in get_args(kind) else list[str] | None if flag.metavar == "COLUMN" else kind
+        )
+        annotation = Annotated[typed, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=annotation)
 
 

@@ -1,0 +1,103 @@
+"""Captions that a person has approved or corrected. Each is final for its image, and a reference for like ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from uncap.models.core.saved import Saved
+from uncap.models.decoding.request import Known
+from uncap.models.matching.base import Seen
+
+_SAME_PICTURE = 0.999
+_HALF_ALIKE, _SOFTNESS = 0.9, 0.05
+_MOST_LIKE, _LEAST_WEIGHT = 8, 0.01
+
+
+class Reviewed(NamedTuple):
+    """style: the number of the one that it is written in."""
+
+    name: str
+    fingerprint: str
+    text: str
+    style: int = 0
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """embeddings: (captions, width), of their images. centre: (width,), the mean of the field's images.
+
+    The width is 0 in a model that has no encoder.
+    """
+
+    captions: Sequence[Reviewed]
+    embeddings: Tensor
+    centre: Tensor
+
+    def saved(self) -> Saved:
+        document = {"captions": [caption._asdict() for caption in self.captions]}
+        return Saved(document, {"embeddings": self.embeddings, "centre": self.centre})
+
+    @classmethod
+    def restored(cls, saved: Saved) -> Corrections:
+        captions = [Reviewed(**caption) for caption in saved.document["captions"]]
+        return cls(captions, saved.tensors["embeddings"], saved.tensors["centre"])
+
+    def after(self, older: Corrections | None) -> Corrections:
+        """With those of the older ones that these do not replace."""
+        if older is None:
+            return self
+        ours = {(one.name, one.fingerprint, one.style) for one in self.captions}
+        kept = [n for n, one in enumerate(older.captions) if (one.name, one.fingerprint, one.style) not in ours]
+        earlier = older.embeddings[kept] if len(older.centre) else torch.zeros(len(kept), len(self.centre)).half()
+        captions = [*(older.captions[number] for number in kept), *self.captions]
+        return Corrections(captions, torch.cat([earlier, self.embeddings]), self.centre)
+
+    def carried(self, styles: Sequence[int | None], same_encoder: bool) -> Corrections | None:
+        """Into another model. `styles` are the numbers that ours have there, where it has them."""
+        kept = [number for number, one in enumerate(self.captions) if styles[one.style] is not None]
+        captions = [self.captions[n]._replace(style=styles[self.captions[n].style] or 0) for n in kept]
+        width = len(self.centre) if same_encoder else 0
+        return Corrections(captions, self.embeddings[kept, :width], self.centre[:width]) if kept else None
+
+    @cached_property
+    def _by_file(self) -> dict[tuple[str, str | None, int], str]:
+        return {(one.fingerprint, name, one.style): one.text for one in self.captions for name in (one.name, None)}
+
+    @cached_property
+    def _keys(self) -> tuple[Tensor, Tensor]:
+        styles = torch.tensor([caption.style for caption in self.captions])
+        return functional.normalize(self.embeddings.float() - self.centre), styles
+
+    def _likeness(self, seen: Seen, style: int) -> Tensor:
+        """(images, captions). All of a field's images are alike, so the cosine is of how they differ from its mean."""
+        keys, styles = self._keys
+        likeness = (functional.normalize(seen.embeddings - self.centre) @ keys.T).masked_fill(styles != style, -1)
+        return likeness * seen.embeddings.any(dim=1, keepdim=True) * self.embeddings.any(dim=1)
+
+    def final(self, seen: Seen, known: Sequence[Known], style: int) -> list[str | None]:
+        """Each image's own, by its file, or else by its embedding, which outlasts a change of metadata."""
+        keys = (((one.fingerprint, name, style) for name in (one.name, None)) for one in known)
+        found = [next(filter(None, map(self._by_file.get, some)), None) for some in keys]
+        if not len(self.centre):
+            return found
+        best = self._likeness(seen, style).max(dim=1)
+        nearest = zip(found, best.values.tolist(), best.indices.tolist(), strict=True)
+        return [text or (self.captions[n].text if alike >= _SAME_PICTURE else None) for text, alike, n in nearest]
+
+    def like(self, seen: Seen, style: int) -> list[list[tuple[str, float]]]:
+        """For each image, the captions of like images with their weights, which leave the rest of 1 to the corpus."""
+        if not len(self.centre):
+            return [[] for _ in next(iter(seen.features.values())).mask]
+        best = self._likeness(seen, style).topk(min(_MOST_LIKE, len(self.captions)), dim=1)
+        weights = functional.pad((best.values - _HALF_ALIKE) / _SOFTNESS, (0, 1)).softmax(dim=1)[:, :-1]
+        return [
+            [(self.captions[number].text, w) for number, w in zip(*row, strict=True) if w >= _LEAST_WEIGHT]
+            for row in zip(best.indices.tolist(), weights.tolist(), strict=True)
+        ]

@@ -1,0 +1,100 @@
+"""`uncap train` and `uncap fit`. Each checks all of its input before any long work."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from uncap.arguments import at, maybe
+from uncap.cluster.claims import claimed
+from uncap.cluster.preflight import check_nodes
+from uncap.cluster.storage import Location
+from uncap.models.core.errors import InputError
+from uncap.options import FitOptions, Images, TrainOptions
+from uncap.pipelines.correct import correct
+from uncap.pipelines.extract import extract
+from uncap.pipelines.formats.corrections import read_corrections
+from uncap.pipelines.formats.features import read_labels
+from uncap.pipelines.outputs.places import check_run, check_store, protect
+from uncap.pipelines.steps.choice import models_for, recipe_for, recipe_for_images, roles_of
+from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.given import given_images
+from uncap.pipelines.steps.plan import Plan
+from uncap.pipelines.steps.prepare import TrainingImages
+from uncap.pipelines.steps.settings import Settings
+from uncap.pipelines.stored.migrations import stored_recipe
+from uncap.pipelines.stored.parts import held_parts, place_for
+from uncap.pipelines.stored.runs import Run
+from uncap.pipelines.train import check_ids, plan_workers, train, training_images
+
+
+@dataclass(frozen=True)
+class Job:
+    """inputs: the files that it reads, but for the images and the store."""
+
+    run: Run
+    chosen: Settings
+    files: TextFiles
+    options: TrainOptions
+    inputs: list[Location]
+
+    def carry_out(self, learn: Callable[[], None], store: Location | None) -> str:
+        """A finished run takes in corrections without learning again, even if its store has grown since."""
+        run, chosen, files = self.run, self.chosen, self.files
+        if (file := maybe(self.options["corrections"])) is None:
+            learn()
+            return run.model.uri
+        corrections, older = read_corrections(file, chosen.limits), run.config()
+        protect([file], [run.model])
+        if older and run.finished() and not self.options["overwrite"]:
+            if files.sources:
+                recipe = recipe_for(chosen, stored_recipe(older["settings"]).matching.by, older)
+                run.check(recipe, read_corpus(files, recipe, chosen.limits).inputs(), False, store)
+        elif not files.sources:
+            raise InputError(f"{run.location} has no finished model to correct. Name the run that wrote the captions.")
+        else:
+            learn()
+        with claimed(run.location):
+            correct(run, corrections, file, store, {"encoder": chosen.encoder.weights}, chosen.limits)
+        return run.model.uri
+
+    def train(self, store: Location | None) -> None:
+        run, chosen, options, overwrite = self.run, self.chosen, self.options, self.options["overwrite"]
+        plan = Plan.of(store, chosen, self.files, run.config(), overwrite)
+        text = read_corpus(self.files, plan.recipe, chosen.limits)
+        check_ids(text, plan.ids)
+        run.check(plan.recipe, text.inputs(), overwrite, plan.store)
+        check_run(run, plan.recipe, overwrite, [*filter(None, [store]), *self.inputs])
+        with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
+            images = training_images(plan, cluster, chosen.limits)
+            train(images, text, plan.recipe, chosen.chosen, run, cluster, options["workers"], overwrite)
+
+    def fit(self, images: Images, store: Location, options: FitOptions) -> None:
+        run, chosen, limits = self.run, self.chosen, self.chosen.limits
+        workers, overwrite = options["workers"], options["overwrite"]
+        if store == run.location:
+            raise InputError(f"--store and --out are both {store}. Leave out --store to keep the regions in the run.")
+        recipe = recipe_for_images(chosen, self.files, run.config(), overwrite)
+        if isinstance(images, str | os.PathLike):
+            images = at(images).address
+        else:
+            run.check(recipe, {}, overwrite, store)  # Before any image is written into it.
+        listing = given_images(images, run.given_images, limits)
+        if not listing.images:
+            raise InputError("the list of images is empty. Give some, or use train to learn from sentences alone.")
+        text = read_corpus(self.files, recipe, limits)
+        check_ids(text, [image.id for image in listing.images])
+        run.check(recipe, text.inputs(), overwrite, store)
+        models = models_for(roles_of(recipe), chosen, read_labels(maybe(options["classes"]), limits), held_parts(store))
+        for model in models:
+            place_for(store, model)
+        check_store(store, self.inputs + listing.files)
+        check_run(run, recipe, overwrite, [store, *self.inputs, *listing.files])
+        with claimed(run.location), chosen.cluster.at(options["address"]) as cluster:
+            if workers is not None:
+                plan_workers(cluster, workers)
+            check_nodes(cluster, writes=[run.location])
+            precision, sample, prune = options["precision"], options["sample"], options["prune"]
+            parts = extract(
+                listing, store, models, cluster, limits=limits, precision=precision, sample=sample, prune=prune
+            )
+            train(TrainingImages.of(parts), text, recipe, chosen.chosen, run, cluster, workers, overwrite)

@@ -1,0 +1,95 @@
+"""A fact goes where the corpus would put it, spelled as given, and nothing contradicts it."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from uncap.models.decoding import steering
+from uncap.models.decoding.facts import FactWriter, facts_of
+from uncap.models.decoding.request import Known
+from uncap.models.text.concordance import Concordance
+from world import PLACES
+
+BRANDS = [
+    "Arrow",
+    "Arrow Sport",
+    "Peter England",
+    "U.S. Polo Assn.",
+    *(f"Brand{letter}" for letter in "abcdefghijklmnopqrst"),
+]
+CHANCE = random.Random(0)
+PARTS = (BRANDS, ["Men", "Women", "Men's"], ["Black", "Blue", "Red"], ["Shirt", "Jeans", "Sports Shoes"])
+SHOP = FactWriter(Concordance([" ".join(map(CHANCE.choice, PARTS)) for _ in range(1500)]))
+CITIES = [f"Town{letter}" for letter in "abcdefghijklmnopqrstuvwx"]
+PROSE = [
+    f"A {CHANCE.choice(['tram', 'market', 'bridge'])} in {CHANCE.choice(CITIES)}, {1900 + n % 60}." for n in range(600)
+]
+
+
+def written(writer, text, row, *others):
+    return writer.write(text, facts_of([row, *others])[0])[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "row", "expected"),
+    [
+        ("Arrow Men Blue Shirt", {"brand": "ARROW"}, "ARROW Men Blue Shirt"),
+        ("Peter England Men Blue Shirt", {"brand": "Branda", "for": "Women"}, "Branda Women Blue Shirt"),
+        ("U.S. Polo Assn. Men Red Jeans", {"brand": "u.s. polo assn."}, "u.s. polo assn. Men Red Jeans"),
+        ("U.S. Polo Assn. Men Red Jeans", {"brand": "Arrow"}, "Arrow Men Red Jeans"),
+        ("Peter England Women Red Jeans", {"brand": "Žlutý & Söhne"}, "Žlutý & Söhne Women Red Jeans"),
+        ("Arrow Blue Shirt", {"for": "Women"}, "Arrow Women Blue Shirt"),
+        ("Arrow Men Blue Shirt", {"brand": " ", "for": None, "size": float("nan")}, "Arrow Men Blue Shirt"),
+        ("Arrow Men Blue Shirt", {"year": 2024.0}, "Arrow Men Blue Shirt, 2024"),
+    ],
+)
+def test_in_a_shop_s_titles(text, row, expected):
+    assert written(SHOP, text, row) == expected
+
+
+def test_the_other_values_of_a_column_place_a_new_one_and_are_taken_out():
+    assert written(SHOP, "Arrow Men Blue Shirt", {"c": "Teal"}, {"c": "Red"}, {"c": "Black"}) == "Arrow Men Teal Shirt"
+    assert written(SHOP, "Arrow Sport Men Red Jeans", {"b": "Arrow"}, {"b": "Arrow Sport"}) == "Arrow Men Red Jeans"
+    assert written(SHOP, "Arrow Men Women Red Jeans", {"f": "Women"}, {"f": "Men"}) == "Arrow Women Red Jeans"
+
+
+def test_a_new_place_and_year_take_those_of_an_archive_s_sentences():
+    row = {"place": "Ústí nad Labem", "year": 1887}
+    assert written(FactWriter(Concordance(PROSE)), "A tram in Townb, 1923.", row) == "A tram in Ústí nad Labem, 1887."
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "expected"),
+    [("A dog runs (fast).", "Paris", "A dog runs (fast), Paris."), ("一只狗在跑。", "北京", "一只狗在跑，北京。")],
+)
+def test_with_no_place_for_it_a_fact_comes_last_and_replaces_nothing(text, value, expected):
+    for corpus in ([], [text] * 50):
+        assert written(FactWriter(Concordance(corpus)), text, {"place": value}) == expected
+
+
+VALUES = st.one_of(st.sampled_from([*BRANDS, "Men", "Blue", "(Red)"]), st.text("aB1 .&'-(狗é", max_size=8))
+
+
+@given(
+    st.tuples(*map(st.sampled_from, PARTS)),
+    st.lists(st.dictionaries(st.sampled_from("abc"), VALUES), min_size=1, max_size=3),
+)
+def test_every_fact_is_in_the_caption_letter_for_letter(parts, rows):
+    caption = written(SHOP, " ".join(parts), *rows)
+    assert all(" ".join(value.split()) in caption for value in rows[0].values())
+
+
+def test_a_fact_steers_retrieval_so_that_the_model_writes_it_by_itself(world, trained, monkeypatch):
+    bundle = trained("retrieval/embeddings")
+    others = [PLACES[PLACES.index(scene[3]) - 1] for scene in world.unseen]
+    known = [Known(facts) for facts in facts_of([{"place": place} for place in others])]
+    for caption, scene, place in zip(bundle.caption(world.images, None, known), world.unseen, others, strict=True):
+        assert f"the {place}." in caption.text and scene[3] not in caption.text and scene[1] in caption.text
+    monkeypatch.setattr(FactWriter, "write", lambda self, text, facts: (text, 0.0))
+    holding = []
+    for bias in (0.0, 30.0):
+        monkeypatch.setattr(steering, "_FACT_BIAS", bias)
+        holding.append(sum(p in c.text for p, c in zip(others, bundle.caption(world.images, None, known), strict=True)))
+    assert holding[0] < 6 and holding[1] == len(others)
