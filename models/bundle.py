@@ -37,6 +37,7 @@ from uncap.models.vision.registry import kind_of
 
 Status = Literal["ok", "low_confidence", "nothing_detected", "unreadable"]
 
+_STYLE_GUIDANCE = 1.0
 _OWN_VOTE = 0.5  # A retrieved sentence agrees with itself in full, which says little.
 
 
@@ -226,6 +227,12 @@ class Bundle:
     def reranker(self) -> Reranker:
         return Reranker(self.datastore.sentences, self.captioner.tokenizer if self.captioner else None)
 
+    @cached_property
+    def _style_biases(self) -> torch.Tensor:
+        styles, count = self.datastore.styles, len(self.datastore.style_names)
+        assert styles is not None
+        return torch.stack([self.reranker.style_bias(styles == style) for style in range(count)])
+
     def search(
         self, conditioning: Conditioning, decoding: DecodingConfig, near: Neighbours | None = None
     ) -> list[Candidates]:
@@ -233,6 +240,8 @@ class Bundle:
         assert self.captioner
         device, guidance = self.captioner.feature_mean.device, self.recipe.reranking.guidance
         bias = guidance * self.reranker.logit_bias(near) if near and guidance else None
+        if near and conditioning.styles is not None and len(self.datastore.style_names) > 1:
+            bias = _STYLE_GUIDANCE * self._style_biases[conditioning.styles] + (0 if bias is None else bias)
         beams = beam_search(self.captioner, conditioning.to(device), decoding, bias)
         return [[(self.captioner.tokenizer.decode(beam.tokens), beam.score) for beam in image] for image in beams]
 

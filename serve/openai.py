@@ -34,9 +34,7 @@ def texts_of(results: Sequence[Result]) -> list[list[str]]:
     for number, result in enumerate(results, 1):
         if result.status == "unreadable":
             raise Refusal(400, f"Image {number} cannot be captioned: {result.reason}.")
-    return [
-        [one.caption for one in (result, *result.alternatives)] if result.status == "ok" else [""] for result in results
-    ]
+    return [[r.caption, *(one.caption for one in r.alternatives)] if r.status == "ok" else [""] for r in results]
 
 
 def _named(prompts: Iterable[str], names: Sequence[str]) -> str | None:
@@ -106,10 +104,8 @@ def completion(model: str, choices: Sequence[Choice], document: Mapping[str, Any
 
 
 def response(model: str, choice: Choice, document: Mapping[str, Any]) -> Response:
-    status, part = (
-        "incomplete" if choice.cut else "completed",
-        {"type": "output_text", "annotations": [], "logprobs": []},
-    )
+    status = "incomplete" if choice.cut else "completed"
+    part: dict[str, Any] = {"type": "output_text", "annotations": [], "logprobs": []}
     item = {"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant"}
     begun = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "created_at": int(time.time()), "model": model}
     begun |= {"status": "in_progress", "output": [], "tools": [], "tool_choice": "none", "parallel_tool_calls": False}

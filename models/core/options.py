@@ -25,4 +25,4 @@ def declared(options: Any) -> dict[str, tuple[Any, Flag]]:
 
 def only(options: type[T], given: Mapping[str, Any]) -> T:
     """Those of the given values that these options declare."""
-    return cast(T, {name: given[name] for name in declared(options) if name in given})
+    return cast(T, {name: given[name] for name in declared(cast(Any, options)) if name in given})

@@ -14,6 +14,7 @@ from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from uncap.models.text.words import split
 
 _SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
+_STYLE_SMOOTHING = 0.005
 
 
 class Reranker:
@@ -46,6 +47,14 @@ class Reranker:
         lift = ((uses + _SMOOTHING) / (usual + _SMOOTHING)).log()
         lift[:, UNKNOWN] = 0
         return lift
+
+    def style_bias(self, of_style: Tensor) -> Tensor:
+        """(vocabulary,): the log of how much more the sentences of this mask use a token than all sentences do."""
+        tokens, usual = self._tokens
+        uses = torch.bincount(tokens.values[of_style[tokens.owners()]], minlength=len(usual)) / of_style.sum().clamp(
+            min=1
+        )
+        return ((uses + _STYLE_SMOOTHING) / (usual + _STYLE_SMOOTHING)).log()
 
     def agreement(self, candidates: Sequence[str], neighbours: Tensor) -> Tensor:
         """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""

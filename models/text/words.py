@@ -42,7 +42,7 @@ def split(sentence: str) -> list[str]:
 def located(sentence: str) -> list[tuple[str, int, int]]:
     """The words of `split`, each with where it starts and ends."""
     found = _WORD.finditer(sentence.replace("’", "'").replace("ʼ", "'"))
-    return [(unicodedata.normalize("NFC", word[0]).lower(), *word.span()) for word in found]
+    return [(unicodedata.normalize("NFC", word[0]).lower(), word.start(), word.end()) for word in found]
 
 
 def split_as_written(sentence: str) -> list[str]:

@@ -59,6 +59,7 @@ class Outputs:
                 if isinstance(subject, Store):
                     raise InputError(f"--{flag} needs the images themselves. Give --images instead of --store.")
                 self._beside.append(kind(subject.images, to.overwrite))
+        self._holders: list[CaptionFile | Sidecars] = [*filter(None, [self._file]), *self._beside]
         # A folder of sentences may be the very one that --sidecars writes into.
         inside = (file for place in inputs if to.sidecars and place.is_folder() for _, file, _ in walk(place))
         shown = subject.files if isinstance(subject, Listing) else store_files(open_parts(subject.location))
@@ -75,7 +76,7 @@ class Outputs:
             self._file.check(self.to.overwrite)
         if self.to.html:
             check_page(self.to.html)
-        holders = [*filter(None, [self._file]), *self._beside] if self.to.only_new else []
+        holders = self._holders if self.to.only_new else []
         done = frozenset(name for name in (self.ids() if holders else ()) if all(one.has(name) for one in holders))
         beside = [
             file for kind in self._beside for name in kind.files if name not in done for file in kind.changed(name)
@@ -88,7 +89,7 @@ class Outputs:
         return done
 
     def write(self, captions: Captions, request: Request) -> None:
-        for output in [*filter(None, [self._file]), *self._beside]:
+        for output in self._holders:
             output.write(captions)
         if self.to.html:
             self.to.html.write(review(captions, Pictures(self.subject, self.limits), request))

@@ -66,9 +66,9 @@ class Model:
         return list(self._bundle.datastore.style_names)
 
     @overload
-    def caption(
+    def caption(  # type: ignore[overload-overlap]
         self, images: ImageInput, *, details: Literal[False] = False, **options: Unpack[ModelOptions]
-    ) -> str: ...  # type: ignore[overload-overlap]
+    ) -> str: ...
     @overload
     def caption(
         self, images: Iterable[ImageInput], *, details: Literal[False] = False, **options: Unpack[ModelOptions]
@@ -105,7 +105,7 @@ class Model:
             names = used(list(columns), [use] if isinstance(use, str) else use, "the batch")
             options["facts"] = [
                 dict(zip(names, row, strict=True)) for row in zip(*map(columns.get, names), strict=True)
-            ]  # type: ignore[arg-type]
+            ]
         results = self.caption(list(columns[column or image_column(list(columns))]), details=True, **options)
         return columns | {name: [result[name] for result in results] for name in ("caption", "status", "confidence")}
 

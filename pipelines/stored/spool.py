@@ -32,8 +32,9 @@ class Piece(NamedTuple):
 
 
 def _caption(document: dict[str, Any]) -> Caption:
-    regions = [Detection(**region | {"box": tuple(region["box"])}) for region in document["regions"]]
-    return Caption(**document | {"alternatives": list(map(tuple, document["alternatives"])), "regions": regions})
+    document["regions"] = [Detection(one["term"], one["score"], tuple(one["box"])) for one in document["regions"]]
+    document["alternatives"] = list(map(tuple, document["alternatives"]))
+    return Caption(**document)
 
 
 def _rows(file: Path) -> Iterator[tuple[str, str]]:

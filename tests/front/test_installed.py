@@ -1,5 +1,6 @@
 """The package as pip installs it, outside the checkout."""
 
+import csv
 import re
 import shlex
 import shutil
@@ -68,24 +69,50 @@ def test_the_demo_names_what_is_in_pictures_that_it_did_not_train_on(demo):
     assert "toy" in demo and "uncap fit --images" in demo
 
 
-def test_the_tutorials_commands_lead_to_a_served_model(installed, demo, browser):
+def test_the_tutorial_leads_from_a_table_through_review_back_to_the_table(installed, demo, page):
     program, home = installed
     for ours, theirs in (("images", "photos"), ("unseen", "new-photos"), ("sentences.txt", "sentences.txt")):
         (home / theirs).symlink_to(home / "uncap-demo" / ours)
-    blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs" / "tutorial.md").read_text(), re.DOTALL)
-    *commands, serve, curl = [shlex.split(line) for block in blocks for line in block.splitlines()]
-    for command in commands:
-        run(program, *command[1:], cwd=home)
+    # The demo has embedded these very pictures, so `fit` finds that done.
+    shutil.copytree(home / "uncap-demo" / "run" / "store", home / "run" / "store")
+    tutorial = (CHECKOUT / "docs" / "tutorial.md").read_text()
+    [table], [python], blocks = (
+        re.findall(f"```{kind}\n(.*?)```", tutorial, re.DOTALL) for kind in ("csv", "python", "sh")
+    )
+    *first, correct, again, only_new, serve, curl = [
+        shlex.split(line) for block in blocks for line in block.splitlines()
+    ]
+    (home / "products.csv").write_text(table)
+
+    def captions_after(*commands):
+        for command in commands:
+            run(program, *command[1:], cwd=home)
+        rows = list(csv.reader((home / "captioned.csv").read_text("utf-8-sig").splitlines()))
+        assert [row[:4] for row in rows] == list(csv.reader((home / "products.csv").read_text().splitlines()))
+        return {row[1]: row[5] for row in rows[1:]}
+
+    before = captions_after(*first)
+    assert "Brewhaus" in before["new-photos/coffee.jpg"] and "Moto Verde" in before["new-photos/motorcycle.jpg"]
+    for name, least in (("run/report.html", 5), ("review.html", 3)):
+        page.goto((home / name).as_uri())
+        widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
+        assert len(widths) >= least and all(widths)
+    page.get_by_label("Search").fill("cat.jpg")
+    for keys in ("Enter", "e", "Mruczek, our shop's cat", "Enter"):
+        (page.keyboard.type if " " in keys else page.keyboard.press)(keys)
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    download.value.save_as(home / download.value.suggested_filename)
+
+    after = captions_after(correct, again)
+    assert after == before | {"new-photos/cat.jpg": "Mruczek, our shop's cat"}
+    assert "Mruczek" in (home / "new-photos" / "cat.xmp").read_text()
+    (home / "products.csv").write_text(f"{table}A-20,new-photos/rocket.jpg,Orbita,1\n")
+    *old, new = captions_after(only_new).values()
+    assert old == list(after.values()) and "Orbita" in new
+    run(program.with_name("python"), "-c", python, cwd=home)
     with serving(home / "log", *serve[2:], command=[program], cwd=home) as server:
         name = curl[curl.index("-F") + 1].partition("@")[2]
         url = curl[-1].replace("http://localhost:8000", server.url)
         answer = httpx.post(url, files={"file": (home / name).read_bytes()}, timeout=120, trust_env=False).json()
-    assert answer["results"][0]["caption"] in (home / "captions.csv").read_text("utf-8-sig")
-
-    page, asked = browser.new_page(), []
-    page.on("request", lambda request: asked.append(request.url))
-    for file in (home / "run" / "report.html", home / "gallery.html"):
-        page.goto(file.as_uri())
-        widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
-        assert len(widths) >= 5 and all(widths)
-    assert all(url.startswith(("file:", "data:")) for url in asked)
+    assert answer["results"][0]["caption"] == after[name]

@@ -43,7 +43,7 @@ def test_a_style_needs_a_model_and_a_method_that_have_styles(world, trained):
 def test_a_length_gives_whole_sentences_of_that_length(kind, world, tmp_path):
     forms = (
         "A {0} {1} on the {3}.",
-        FORMS[0],
+        *FORMS[:2],
         "There is a {0} {1} here, and it is holding a {2} somewhere on the {3}.",
     )
     (tmp_path / "s.txt").write_text("".join(f"{form.format(*scene)}\n" for scene in SCENES for form in forms))

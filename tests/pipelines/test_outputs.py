@@ -19,6 +19,8 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.outputs.captions import Destinations, Outputs
 from uncap.pipelines.outputs.places import protect
+from uncap.pipelines.steps import stored_captions
+from uncap.pipelines.stored.store import Failure, Store, write_shard
 from world import encoded, make_pictures, picture
 
 
@@ -189,3 +191,22 @@ def test_a_gallery_says_when_its_images_have_moved(tiny, tmp_path):
     finally:
         moved.rename(tiny.images)
     assert "40 pictures cannot be shown" in (tmp_path / "g.html").read_text()
+
+
+def overlapping(tiny, folder):
+    rows, store = list(tiny.store.rows()), Store(Location.of(folder), tiny.identity, [], [])
+    for some in (rows[20:], rows[1:20:2], rows[:20:2]):
+        store.add(write_shard(store.location, some))
+    store.fail([Failure("007b.png", "", "", "it is empty", True)])
+    store.save()
+    return [(row["image_id"], row["caption"]) for row in uncap.caption(tiny.model, store=tiny.store.location.uri)]
+
+
+@pytest.mark.parametrize("few", [4096, pytest.param(0, marks=pytest.mark.slow, id="on Ray")])
+def test_captions_stream_from_overlapping_shards_in_the_order_of_their_ids(few, tiny, tmp_path, monkeypatch):
+    expected = overlapping(tiny, tmp_path / "store")
+    monkeypatch.setattr(stored_captions, "_AT_ONCE", 8)
+    monkeypatch.setattr(stored_captions, "_FEW_STORED", few)
+    monkeypatch.setattr(Store, "entries", None)  # Nothing may ask for every id at once.
+    found = uncap.caption(tiny.model, store=tmp_path / "store", out=tmp_path / "c.json")
+    assert found.pop(8)["status"] == "unreadable" and [(row["image_id"], row["caption"]) for row in found] == expected

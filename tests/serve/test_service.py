@@ -65,6 +65,8 @@ def test_the_hugging_face_client(server, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     client = InferenceClient(f"{server.url}/models/matched", token=KEY)
     assert client.image_to_text(IMAGE).generated_text == server.caption
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{base64.b64encode(IMAGE).decode()}"}}
+    assert client.chat_completion([{"role": "user", "content": [image]}]).choices[0].message.content == server.caption
 
 
 def test_the_openai_client(server, monkeypatch):
