@@ -266,12 +266,14 @@ class Bundle:
         votes = self.reranker.agreement(texts, neighbours)
         if not self.captioner:
             votes[torch.arange(len(votes)), votes.argmax(dim=1)] *= _OWN_VOTE
-        agreement, weight = votes @ weights.double(), self.recipe.reranking.weight
+        agreement, config = votes @ weights.double(), self.recipe.reranking
+        scores = torch.tensor([score for _, score in candidates], dtype=torch.float64)
+        if config.unsupported:
+            scores -= config.unsupported * self.reranker.unsupported(texts, neighbours, weights)
         if corrected:
             references, shares = zip(*corrected, strict=True)
             theirs = self.reranker.agreement_with(texts, references) @ torch.tensor(shares, dtype=torch.float64)
             agreement = (1 - sum(shares)) * agreement + theirs
-        gains = agreement.tolist()
-        scored = [(text, score + weight * gain, gain) for (text, score), gain in zip(candidates, gains, strict=True)]
+        scored = list(zip(texts, (scores + config.weight * agreement).tolist(), agreement.tolist(), strict=True))
         scored.sort(key=lambda candidate: -candidate[1])
         return [(text, score) for text, score, _ in scored], scored[0][2]

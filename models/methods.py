@@ -105,7 +105,7 @@ class MatchedRecipe(Recipe):
     captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
     decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
     reranking: RerankingConfig = RerankingConfig(
-        sentences=50_000, neighbours=250, temperature=3.0, guidance=0, hub_weight=0.75
+        sentences=50_000, neighbours=250, temperature=3.0, guidance=0, unsupported=0.4, hub_weight=0.75
     )
 
 
@@ -120,6 +120,7 @@ class MatchedByTermsRecipe(Recipe):
 class RetrievalRecipe(MatchedRecipe):
     method: str = "retrieval"
     decoding: DecodingConfig = DecodingConfig(beams=48)
+    reranking: RerankingConfig = MatchedRecipe().reranking.model_copy(update={"unsupported": 0.0})
 
 
 class ObjectCentricRecipe(Recipe):

@@ -86,8 +86,10 @@ def completion(model: str, choices: Sequence[Choice], document: Mapping[str, Any
     head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
     tokens = sum(choice.tokens for choice in choices)
     usage = {"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens}
-    messages = [{"role": "assistant", "content": choice.text} for choice in choices]
-    ends = [{"index": n, "finish_reason": "length" if choice.cut else "stop"} for n, choice in enumerate(choices)]
+    messages: list[Any] = [{"role": "assistant", "content": choice.text} for choice in choices]
+    ends: list[Any] = [
+        {"index": n, "finish_reason": "length" if choice.cut else "stop"} for n, choice in enumerate(choices)
+    ]
     if not document.get("stream"):
         whole = [end | {"message": message} for end, message in zip(ends, messages, strict=True)]
         return JSONResponse(head | {"object": "chat.completion", "choices": whole, "usage": usage})

@@ -14,6 +14,7 @@ from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from uncap.models.text.words import split
 
 _SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
+_SUPPORTED = 0.1
 _STYLE_SMOOTHING = 0.005
 
 
@@ -60,6 +61,15 @@ class Reranker:
         """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""
         ours = Ragged.of(self._vocabulary.encode(split(text)) for text in candidates).padded(PAD)[0]
         return self._cider.pairwise(ours, self._words.take(neighbours).padded(PAD)[0])
+
+    def unsupported(self, candidates: Sequence[str], neighbours: Tensor, weights: Tensor) -> Tensor:
+        """(candidates,): how many of each one's words the neighbours hardly hold. Invented objects are among those."""
+        near, size = self._words.take(neighbours), len(self._vocabulary)
+        held = (near.owners() * size + near.values).unique()
+        shares = torch.bincount(held % size, weights[held // size], minlength=size)
+        ours = Ragged.of(list(set(self._vocabulary.encode(split(text)))) for text in candidates)
+        lacking = (1 - shares[ours.values] / _SUPPORTED).clamp(min=0)
+        return torch.bincount(ours.owners(), lacking, minlength=len(candidates))
 
     def agreement_with(self, candidates: Sequence[str], references: Sequence[str]) -> Tensor:
         """The same against texts that the datastore does not hold, and whose words it may lack."""

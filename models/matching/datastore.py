@@ -31,6 +31,8 @@ class RerankingConfig(Config):
     """In the search, a token gains this times the log of how much more those use it than the corpus does."""
     weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
+    unsupported: float = Field(default=0.0, ge=0)
+    """How much a beam loses for each word that none of those holds. One that a tenth of them hold costs nothing."""
     hub_weight: float = Field(default=0.5, ge=0)
     """A sentence is marked down by this share of its hubness, or a few would fit every image."""
 

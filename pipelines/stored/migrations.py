@@ -29,6 +29,7 @@ ADDED: dict[str, Any] = {
     "corpus.cleaning": 1,
     "corpus.tokens": "words",
     "reranking.temperature": None,
+    "reranking.unsupported": 0.0,
 }
 """Each setting that the first release lacked -> the value that does what was done without it."""
 

@@ -10,6 +10,9 @@ import torch
 from huggingface_hub import ModelCard, constants
 
 import uncap
+from uncap.cluster.storage import Location
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.steps.given import given_images
 from uncap.pipelines.steps.hub import is_hub_name
 from world import encoded, picture
 
@@ -42,6 +45,12 @@ def test_arrays_tensors_and_rows_of_a_data_set_give_the_captions_of_their_files(
     assert model.caption(arrays[1, ..., 0]) == model.caption(PICTURES[1].getchannel(0))
     assert [row["caption"] for row in uncap.caption(tiny.model, rows, precision="fp32")] == expected
     assert [row["caption"] for row in uncap.caption(tiny.model, PICTURES[::-1], precision="fp32")] == expected[::-1]
+
+
+def test_the_same_pictures_are_the_same_files_again_so_that_a_run_continues(tmp_path):
+    named = [{"bytes": encoded(image), "path": "a/photo.png"} for image in PICTURES[:2]]
+    first, second = (given_images([*named, PICTURES[2]], Location.of(tmp_path), Limits()) for _ in range(2))
+    assert first == second and [image.id for image in first.images] == ["photo.png", "2/photo.png", "000002"]
 
 
 def test_with_details_a_bad_image_fails_alone(model):
@@ -128,5 +137,4 @@ def test_data_sets_of_hugging_face_and_ray_are_fitted_and_captioned(model, world
     first = uncap.train(rows, lines, tmp_path / "ray", **options)
     second = uncap.fit(datasets.Dataset.from_dict({"image": PICTURES}), lines, tmp_path / "hub", **options)
     assert uncap.load(first).caption(PICTURES) == uncap.load(second).caption(PICTURES)
-    assert uncap.fit(PICTURES, lines, tmp_path / "hub", **options) == second
     assert [len(uncap.caption(first, store=tmp_path / name / "store")) for name in ("ray", "hub")] == [4, 4]

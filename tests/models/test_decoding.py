@@ -6,6 +6,7 @@ import torch
 
 from uncap.models.captioners.transformer import Transformer, TransformerConfig, _FixedDecoding
 from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.reranking import Reranker
 from uncap.models.decoding.search import _best, beam_search
 from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
@@ -85,3 +86,11 @@ def test_a_favoured_word_is_written_for_its_own_image_alone():
     logit_bias[1, word] = 30
     first, second = beam_search(network, SCENES, config, logit_bias)
     assert first == plain[0] and word in second[0].tokens
+
+
+def test_words_that_the_neighbours_hardly_hold_are_counted():
+    reranker = Reranker(["a dog dog runs", "a cat runs", "a bird"], None)
+    found = reranker.unsupported(
+        ["a dog runs", "a cat, a cat", "a bird flies"], torch.tensor([0, 1]), torch.tensor([0.96, 0.04])
+    )
+    assert found.tolist() == pytest.approx([0, 0.6, 2])
