@@ -118,7 +118,9 @@ def told_captions(bundle: Bundle, scorer: Scorer, images: list[Features]) -> lis
         Conditioning(regions, Ragged.of(rows).padded(NO_CONCEPT)[0]),
         torch.arange(len(rows)).split(64),
     )
-    return [beams[0][0] for part in parts for beams in bundle.search(conditioning[part], bundle.recipe.decoding)]
+    return [
+        beams[0][0] for part in parts for beams in bundle.drafter.search(conditioning[part], bundle.recipe.decoding)
+    ]
 
 
 def train(recipe: Recipe, prepared: Prepared) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:

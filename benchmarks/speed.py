@@ -129,14 +129,14 @@ def searching(bundle: Bundle, store: Store) -> Iterator[Line]:
         return [slow.search(conditioning[n : n + 1], config)[0][0][0] for n in range(count)]
 
     def together() -> list[str]:
-        return [beams[0][0] for beams in bundle.search(conditioning, config)]
+        return [beams[0][0] for beams in bundle.drafter.search(conditioning, config)]
 
     same = sum(a == b for a, b in zip(one_by_one(), together(), strict=True))
     theirs, ours = seconds(one_by_one, together)
     yield f"5 beams, against no cache or batch ({same} of {count} the same)", "images/s", count / theirs, count / ours
     fixed = DecodingConfig(beams=5, min_words=12, max_words=12)
     theirs, ours = seconds(
-        plain.generation(captioner, conditioning.to(DEVICE), 5, 12), partial(bundle.search, conditioning, fixed)
+        plain.generation(captioner, conditioning.to(DEVICE), 5, 12), partial(bundle.drafter.search, conditioning, fixed)
     )
     yield "5 beams and 12 words, against generate", "images/s", count / theirs, count / ours
 

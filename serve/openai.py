@@ -48,11 +48,14 @@ def _named(prompts: Iterable[str], names: Sequence[str]) -> str | None:
 
 
 def _number(document: Mapping[str, Any], *keys: str) -> int | None:
-    for key in (key for key in keys if document.get(key) is not None):
-        if type(value := document[key]) is not int or value < 1:
-            raise Refusal(400, f"{key} must be a whole number from 1 up.")
-        return value
-    return None
+    """Some clients write 0 or -1 for no limit."""
+    return next((int(n) for n in map(document.get, keys) if isinstance(n, int | float) and 1 <= n < 1e9), None)
+
+
+def our_options(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Those among another protocol's keys. Some gateways send `tags` of their own."""
+    given = {key: document[key] for key in _OURS if document.get(key) is not None}
+    return {key: value for key, value in given.items() if key != "tags" or isinstance(value, bool)}
 
 
 def _choice(lines: Sequence[str], most: int | None) -> Choice:
@@ -70,8 +73,9 @@ async def answer(service: Service, document: Mapping[str, Any], messages: Any) -
     )
     if count > service.config.max_beams:
         raise Refusal(400, f"n may be {service.config.max_beams} at most.")
-    given = {key: document[key] for key in _OURS if document.get(key) is not None}
-    options = await service.resolved(service.options(given | {"regions": False, "alternatives": count - 1}))
+    options = await service.resolved(
+        service.options(our_options(document) | {"regions": False, "alternatives": count - 1})
+    )
     images, prompts = chat_images(messages, service.config), chat_prompts(messages)
     style = options.style or (_named(prompts, await service.styles(options.model or "")) if prompts else None)
     length = options.length or _named(prompts, [length for length in get_args(Length) if length != style])

@@ -107,7 +107,7 @@ def caption_routes(service: Service) -> APIRouter:
         with service.admission.request():
             uploads, fields = await read_uploads(request, config, service.admission)
             given = parameters if isinstance(parameters := fields.get("parameters"), dict) else {}
-            ours = {key: value for key, value in given.items() if key in _OPTIONS}
+            ours = openai.our_options(given)
             options = await service.resolved(service.options(ours | {"model": name, "regions": False}))
             return [
                 GeneratedText(generated_text=texts[0])

@@ -17,7 +17,7 @@ class DecodingConfig(Config):
     length_penalty: float = Field(default=1.0, ge=0)
     """Captions are ranked by their log probability over their length to this power."""
     no_repeat: int = Field(default=2, ge=0)
-    """No run of this many words comes twice, and no word twice in a row; 0 allows both."""
+    """No run of this many words comes twice, and no word twice in a row; 0 allows both, bar a subword thrice."""
     blocked: tuple[str, ...] = ()
     """Words and phrases that no caption may hold, as from --block. In training, their sentences are skipped."""
     translate: Literal["fr", "de", "ro"] | None = None

@@ -27,6 +27,12 @@ class Constraints:
         self._keep_length(scores, tokens)
         self._keep_unblocked(scores, tokens)
         length, run = tokens.shape[2], self._config.no_repeat
+        if not run and length > 1 and self._tokenizer.tokens_a_word > 1:
+            # Text as it is may double a word. A third time, the search is in a loop that it would never leave.
+            last = tokens[..., -1:]
+            scores.scatter_(
+                2, torch.where((last == tokens[..., -2:-1]) & (self._begun[last] > 0), last, PAD), -torch.inf
+            )
         if run and length:
             repeats = tokens[..., -1:]
             if length >= run:

@@ -18,7 +18,7 @@ from uncap.models.text.words import is_unspaced, located, split
 _LONGEST = 6
 _MOST_KIN = 500
 _STOP = regex.compile(r"\s*\p{Sentence_Terminal}*\s*$")
-_REPLACED, _INSERTED, _APPENDED, _REMOVED = 0.25, 1.0, 2.0, 2.0
+_REPLACED, _INSERTED, _APPENDED, _REMOVED, _DOUBTED = 0.25, 1.0, 2.0, 2.0, 1.0
 """What each kind of change takes from a caption's score."""
 
 
@@ -158,6 +158,10 @@ class FactWriter:
         while rivals := [run for run, phrase in sentence.runs(_LONGEST) for f in facts if self.contradicts(phrase, f)]:
             sentence.remove(max(rivals, key=len))
             cost += _REMOVED
+        for slot in map(self._slot, facts):  # A likely rival stays, but another caption may have none.
+            cost += _DOUBTED * any(
+                slot.fit(*sentence.beside(r)) and slot.likeness(p) for r, p in sentence.runs(_LONGEST)
+            )
         return str(sentence), cost
 
     def _keep(self, sentence: _Sentence, fact: Fact) -> bool:

@@ -50,12 +50,15 @@ class Reranker:
         return lift
 
     def style_bias(self, of_style: Tensor) -> Tensor:
-        """(vocabulary,): the log of how much more the sentences of this mask use a token than all sentences do."""
+        """(vocabulary,): the log of how much more the sentences of this mask use a token than all sentences do.
+
+        It fades for a token that most of them have, which the captioner writes by itself.
+        """
         tokens, usual = self._tokens
         uses = torch.bincount(tokens.values[of_style[tokens.owners()]], minlength=len(usual)) / of_style.sum().clamp(
             min=1
         )
-        return ((uses + _STYLE_SMOOTHING) / (usual + _STYLE_SMOOTHING)).log()
+        return ((uses + _STYLE_SMOOTHING) / (usual + _STYLE_SMOOTHING)).log() * (1 - uses.square()).clamp(min=0)
 
     def agreement(self, candidates: Sequence[str], neighbours: Tensor) -> Tensor:
         """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""

@@ -8,7 +8,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.decoding.facts import Fact, facts_of, stated
 from uncap.pipelines.formats.captions import has_ours, our_names
-from uncap.pipelines.formats.columns import file_columns, id_columns, normal_name
+from uncap.pipelines.formats.columns import ID_NAMES, file_columns, id_columns, normal_name
 from uncap.pipelines.formats.ids import canonical, match
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import image_name, read_columns
@@ -35,7 +35,8 @@ def read_facts(file: Location, use: Sequence[str], limits: Limits) -> dict[str, 
         raise InputError(f"{file} is no table of facts. Give it a column of images, and one for each kind of fact.")
     naming = file_columns(columns) or id_columns(columns, ())[:1]
     ours = our_names(columns).values() if has_ours(columns) else ()
-    chosen = used(list(columns), use, file) or [name for name in columns if name not in (*naming, *ours)]
+    others = [name for name in columns if name not in (*naming, *ours) and normal_name(name) not in ID_NAMES]
+    chosen = used(list(columns), use, file) or others
     rows: dict[str, Values] = {}
     for number in range(len(columns[naming[0]])):
         values = stated({name: columns[name][number] for name in chosen})
@@ -49,7 +50,7 @@ def facts_for(ids: Sequence[str], rows: Mapping[str, Values], source: object) ->
     """Those of these images that have a row."""
     theirs = dict(zip(map(canonical, rows), facts_of(list(rows.values())), strict=True))
     matched = match({name: (name,) for name in ids}, {canonical(name): (name,) for name in rows})
-    if ids and not matched:
+    if len(ids) > 2 and not matched:
         example = f" It names {next(iter(rows))}, and the first image is {ids[0]}." if rows else ""
         raise InputError(f"{source} has a row for none of these images.{example} Name them as their files are named.")
     if lacking := [name for name in ids if name not in matched]:

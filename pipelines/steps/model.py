@@ -89,7 +89,7 @@ class Model:
             request_of(self._bundle.recipe.decoding, options, Limits(), keywords=details),
             is_one_image(images),
         )
-        self._bundle.steering.check(request)
+        self._bundle.check(request)
         listed: Iterable[Any] = [images] if one else undecoded(images)
         facts: Iterable[tuple[Fact, ...]] = repeat(())
         if options.get("facts") is not None:
@@ -159,9 +159,9 @@ def _facts(images: Sequence[Any], options: ModelOptions) -> list[tuple[Fact, ...
     by_name = isinstance(given, Mapping) and any(isinstance(row, Mapping) for row in given.values())
     if by_name or isinstance(given, str | os.PathLike):
         names = [name_of(image) or "" for image in images]
-        found = facts_by_image(
-            [name for name in dict.fromkeys(names) if name] or ["an image without a name"], options, None, Limits()
-        )
+        if not any(names):
+            raise InputError("these images have no names to find their facts by. Give a list with a dict for each.")
+        found = facts_by_image(list(filter(None, dict.fromkeys(names))), options, None, Limits())
         return [found.get(name, ()) for name in names]
     rows = [given] * len(images) if isinstance(given, Mapping) else [row or {} for row in given or ()]
     if len(rows) != len(images) or not all(isinstance(row, Mapping) for row in rows):

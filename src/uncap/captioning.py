@@ -69,7 +69,7 @@ def each_result(
             text_files = TextFiles(text_of(sentences), column=options["column"], split=options["split"])
             text = read_corpus(text_files, chosen.recipe, limits)
             captioning = Captioning.untrained(text, chosen, subject, precision, cluster)
-        captioning.bundle.steering.check(request)
+        captioning.bundle.check(request)
         order = Order(request, facts, outputs.done, detailed=to.html is not None)
         with captioned(captioning, order, subject, to.out, cluster) as captions:
             outputs.write(captions, request)

@@ -53,7 +53,7 @@ def no_ray(monkeypatch):
         (TRAIN + " --encoder {weights}", "owlvit model, which is no encoder"),
         (TRAIN + " matching.by=embedding", "Did you mean embeddings"),
         ("caption --model {images} --images {images}", "not a model bundle"),
-        ("caption --model {model} --images {images} --out {tmp}/c.xlsx", "which format"),
+        ("caption --model {model} --images {images} --out {tmp}/c.docx", "which format"),
         ("extract --images {images} --out {store} detector.weights={weights}", "holds regions from imported"),
         ("evaluate --captions {sentences} --references {references}", "does not say which image"),
         ("serve --model {model} --host 0.0.0.0", "--allow-anyone"),

@@ -163,5 +163,9 @@ def test_guidance_favours_the_words_of_the_sentences_that_fit_the_image(trained,
     bundle = trained("matched")
     near = bundle.datastore.neighbours(seen_by(bundle, world.images), bundle.recipe.reranking)
     animals = sorted({scene[1] for scene in SCENES})
-    best = bundle.reranker.logit_bias(near)[:, bundle.captioner.tokenizer.encode(animals).values].argmax(dim=1).tolist()
+    best = (
+        bundle.drafter.reranker.logit_bias(near)[:, bundle.captioner.tokenizer.encode(animals).values]
+        .argmax(dim=1)
+        .tolist()
+    )
     assert [animals[place] for place in best] == [scene[1] for scene in world.unseen]

@@ -59,3 +59,14 @@ def test_a_blocked_word_stays_blocked_however_it_is_cut(seed):
     free, blocked = written(seed, max_words=4), written(seed, max_words=4, blocked=("cat",))
     assert any("cat" in words for words in free) and blocked
     assert not any("cat" in words for words in blocked) and max(map(len, free + blocked)) <= 4
+
+
+def test_no_word_comes_three_times_in_a_row_however_much_it_is_favoured():
+    tokenizer = Subwords.learn(Corpus(["New New York shoes", "a New shoe"] * 5, CorpusConfig(min_words=1)))
+    captioner = Transformer(TransformerConfig(width=16), CaptionerSpec.of(4, tokenizer, ())).eval()
+    bias = torch.zeros(1, len(tokenizer)).index_fill(1, tokenizer.encode(["New"]).values, 30)
+    [beams] = beam_search(
+        captioner, Conditioning.of(Regions.whole(torch.ones(1, 4))), DecodingConfig(no_repeat=0), bias
+    )
+    assert all(" New New " in f" {tokenizer.decode(beam.tokens)} " for beam in beams)
+    assert not any(" New New New " in f" {tokenizer.decode(beam.tokens)} " for beam in beams)

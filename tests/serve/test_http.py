@@ -279,6 +279,7 @@ def test_openai_s_client_chooses_a_style_by_prompt_or_model_and_gets_n_choices(s
     )
     assert chat("What belongs here, unexcitedly?").choices[0].message.content == model.caption(IMAGES[0]) != excited
     assert chat("A short one.").choices[0].message.content == model.caption(IMAGES[0], length="short")
+    assert chat("excited", max_tokens=-1, extra_body={"tags": ["a"]}).choices[0].message.content == excited
     assert len({choice.message.content for choice in chat("", n=5).choices}) == 5
     [cut], [whole] = (chat("excited", max_tokens=most).choices for most in (3, 300))
     assert (cut.message.content, cut.finish_reason, whole.finish_reason) == (
