@@ -3,8 +3,10 @@
 import logging
 import pickle
 import traceback
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _ATTEMPTS = 2
+_ERRORS_A_WORKER = 32
 _FRUITLESS_ROUNDS = 4
 _LOADING = -1
 
@@ -82,25 +85,40 @@ def _round(stage: tuple[Any, ...], jobs: dict[int, Any], workers: Workers, order
     """
     import ray.data
 
+    size, names = min(workers.count, len(jobs)), list[str]()
+
+    def named() -> dict[str, str]:
+        names.append(f"uncap-{uuid.uuid4().hex}")
+        return {"name": names[-1]}
+
     dataset = ray.data.from_items([{"job": pickle.dumps(job)} for job in jobs.items()], override_num_blocks=len(jobs))
     dataset.context.execution_options.preserve_order = ordered
-    dataset.context.max_errored_blocks = -1
+    # With no limit, Ray Data would ask for ever for a result that was lost halfway through being handed over.
+    dataset.context.max_errored_blocks = _ERRORS_A_WORKER * size
+    dataset.context.max_consecutive_actor_init_deaths = size - 1
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
     results = dataset.map_batches(
         _Stage,
         fn_constructor_args=stage,
         batch_size=1,
-        compute=ray.data.ActorPoolStrategy(size=min(workers.count, len(jobs)), max_tasks_in_flight_per_actor=2),
+        compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=2),
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,
         max_restarts=0,
+        ray_remote_args_fn=named,
     )
     try:
         for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
             yield from map(pickle.loads, batch["result"])
-    except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+    except (ray.exceptions.RayError, ray.data.exceptions.ExecutionTimeoutError) as error:
+        if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, ray.exceptions.RayError):
+            raise
         log.debug(error)
+    # A pool that ends in an error keeps its actors, and the next round's CPUs, until Python collects its garbage.
+    for name in names:
+        with suppress(ValueError):  # It has gone already.
+            ray.kill(ray.get_actor(name))
 
 
 def run_on_actors(

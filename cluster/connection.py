@@ -64,7 +64,7 @@ def _logs_to(handler: logging.Handler) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"ray\b")
-            warnings.filterwarnings("ignore", message="`ray_remote_args` is deprecated")
+            warnings.filterwarnings("ignore", message="`ray_remote_args(_fn)?` is deprecated")
             yield
     finally:
         for logger, (handlers, propagate) in zip(loggers, before, strict=True):

@@ -47,8 +47,21 @@ class Running(subprocess.Popen):
         ]
 
     def until(self, condition):
-        wait_for(lambda: condition() or self.poll() is not None)
+        with self._telling():
+            wait_for(lambda: condition() or self.poll() is not None)
         assert self.poll() is None, self.log.read_text()
+
+    def wait(self, timeout=None):
+        with self._telling():
+            return super().wait(timeout)
+
+    @contextlib.contextmanager
+    def _telling(self):
+        try:
+            yield
+        except (AssertionError, subprocess.TimeoutExpired) as error:
+            error.add_note(f"Its log:\n{self.log.read_text()}")
+            raise
 
     def listening(self):
         """The address of each socket at which its family takes connections."""

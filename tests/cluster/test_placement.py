@@ -1,6 +1,9 @@
 """Where workers go on a cluster that declares GPUs. No GPU is needed, and none computes."""
 
+import gc
 import json
+import os
+import time
 
 import pytest
 import ray
@@ -50,6 +53,41 @@ def test_detectors_get_a_gpu_each_or_their_share(share, count, declared):
     found = list(run_on_actors(lambda: held, range(2 * count), workers, 60))
     assert sorted(int(gpu) for [gpu], _ in found) == [0] * count + [1] * count
     assert {amount for _, amount in found} == {share or 1}
+
+
+def test_workers_that_die_as_they_start_leave_no_other_holding_its_cpus(declared, tmp_path):
+    """As when a node is lost early. The first worker is mid-job then, and the next round needs the room."""
+
+    def until(name):
+        while not (tmp_path / name).exists():
+            time.sleep(0.1)
+
+    def start():
+        try:
+            (tmp_path / "first").mkdir()
+        except FileExistsError:
+            until("working")
+            if len(deaths := list(tmp_path.glob("death-*"))) < 2:
+                (tmp_path / f"death-{len(deaths)}").touch()
+                os._exit(1)
+            return lambda: abs
+
+        def stuck(_):
+            (tmp_path / "working").touch()
+            until("never")
+
+        return lambda: stuck
+
+    class Starting:
+        def __reduce__(self):
+            return start, ()
+
+    gc.disable()
+    try:
+        assert sorted(run_on_actors(Starting(), range(4), Workers(2, 2, 0), 120)) == [0, 1, 2, 3]
+        assert await_room(Workers(2, 2, 0), 120)
+    finally:
+        gc.enable()
 
 
 def test_training_gets_one_worker_for_each_gpu(declared, tmp_path):
