@@ -9,7 +9,7 @@ import posixpath
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +21,8 @@ import pyarrow
 from pyarrow import fs
 
 from uncap.cluster.errors import Unavailable
-from uncap.cluster.outages import patiently
+from uncap.cluster.outages import is_throttled, patiently
+from uncap.cluster.read_ahead import ReadAhead
 
 T = TypeVar("T")
 
@@ -35,8 +36,11 @@ def _file_system(root: str) -> tuple[fs.FileSystem, str]:
     """The file system of a bucket's URI, and the bucket's path in it."""
     if not root:
         return fs.LocalFileSystem(), ""
+    options = ""
+    if root.startswith(("gs://", "gcs://")) and "retry_limit_seconds" not in root:
+        options = f"{'&' if '?' in root else '?'}retry_limit_seconds=15"  # By itself it tries for 15 minutes, silently.
     try:
-        return fs.FileSystem.from_uri(root)
+        return fs.FileSystem.from_uri(root + options)
     except (pyarrow.ArrowException, OSError, ImportError) as error:
         raise Unavailable(f"{root} cannot be opened ({error}). Give a local path or a URI such as s3://.") from error
 
@@ -119,7 +123,8 @@ class Location:
     def reach(self) -> bool:
         """Whether it exists. Unlike all else here, this does not wait for storage that gives no answer."""
         try:
-            return bool(self.file_system.get_file_info(self.path).type != fs.FileType.NotFound)
+            info = patiently(lambda: self.file_system.get_file_info(self.path), self, is_throttled)
+            return bool(info.type != fs.FileType.NotFound)
         except OSError as error:
             cure = "Check the path and its mode." if self.local else "Check the bucket, the endpoint and the keys."
             raise Unavailable(f"{self} cannot be reached ({' '.join(str(error).split())}). {cure}") from None
@@ -139,7 +144,13 @@ class Location:
 
     def listing(self) -> dict[str, fs.FileInfo]:
         """By name. A missing folder has none."""
-        return {info.base_name: info for info in self.below(recursive=False)}
+        if self.file_system.type_name != "gcs":
+            return {info.base_name: info for info in self.below(recursive=False)}
+        found = {}
+        for info in self.below():  # On Google's storage, pyarrow leaves out a folder that is only a prefix of names.
+            name, _, deeper = info.path.removeprefix(self.path).strip("/").partition("/")
+            found[name] = fs.FileInfo((self / name).path, fs.FileType.Directory) if deeper else info
+        return found
 
     def children(self) -> dict[str, fs.FileInfo]:
         """The listing without locks and unfinished writes."""
@@ -147,6 +158,18 @@ class Location:
 
     def open(self) -> pyarrow.NativeFile:
         return self._patiently(lambda: self.file_system.open_input_file(self.path))
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[io.BufferedReader]:
+        """For many small reads."""
+        with self.open() as file:
+
+            def fetch(size: int, start: int) -> bytes:
+                return self._patiently(lambda: bytes(file.read_at(size, start)))
+
+            raw = file if self.local else ReadAhead(fetch, file.size())
+            with io.BufferedReader(raw, 1 << 16) as buffered:
+                yield buffered
 
     def read_with(self, read: Callable[[pyarrow.NativeFile], T]) -> T:
         """If the storage fails part of the way, `read` starts again."""
@@ -252,7 +275,9 @@ class Location:
     def delete(self) -> None:
         def work() -> None:
             if self.is_folder():
-                self.file_system.delete_dir(self.path)
+                # On Google's storage, pyarrow ends by deleting an object for the folder itself, which few folders have.
+                with contextlib.suppress(*() if self.local else (FileNotFoundError,)):
+                    self.file_system.delete_dir(self.path)
             elif self.exists():
                 self.file_system.delete_file(self.path)
 

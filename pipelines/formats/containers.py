@@ -1,11 +1,13 @@
 """Images inside zip, tar and Parquet files. Members are read in place, and never unpacked."""
 
+import gzip
+import io
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import pyarrow
@@ -19,6 +21,7 @@ from uncap.pipelines.formats.text import encoding_of
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, pyarrow.ArrowException, zlib.error, EOFError, RuntimeError, IndexError)
 """What a damaged, encrypted or truncated container raises."""
 
+TARS = ("tar", "tar.gz")
 _ZIPPED_IN = "ascii utf-8 cp850 cp866 cp932 cp949 gb18030 big5hkscs"
 
 
@@ -29,7 +32,7 @@ class NoImages(Exception):
 class Member(NamedTuple):
     name: str
     place: tuple[int, ...]
-    """Where the container's reader finds it."""
+    """Where the container's reader finds it. In a tar, its start and size, and perhaps those of a span around it."""
     stamp: str
 
 
@@ -41,7 +44,7 @@ def kind_of(head: bytes) -> str | None:
         return "parquet"
     if head.startswith(b"\x1f\x8b"):
         try:
-            head = zlib.decompressobj(31).decompress(head, 512)
+            return "tar.gz" if zlib.decompressobj(31).decompress(head, 512)[257:262] == b"ustar" else None
         except zlib.error:
             return None
     return "tar" if head[257:262] == b"ustar" else None
@@ -49,10 +52,10 @@ def kind_of(head: bytes) -> str | None:
 
 def list_members(file: Location, kind: str, limits: Limits) -> Iterator[Member]:
     info = file.info()
-    with file.open() as stream:
+    with file.open() if kind == "parquet" else file.stream() as stream:
         if kind == "zip":
             yield from _zip_members(zipfile.ZipFile(stream).infolist(), file, limits)
-        elif kind == "tar":
+        elif kind in TARS:
             with tarfile.open(fileobj=stream) as archive:
                 for member in archive:
                     if member.offset_data + member.size > limits.most_unpacked(info.size):
@@ -105,12 +108,22 @@ def _parquet_members(table: parquet.ParquetFile, stamp: str) -> Iterator[Member]
         yield Member(name, place, stamp)
 
 
+@lru_cache(maxsize=1)
+def _span(file: Location, kind: str, start: int, size: int) -> bytes:
+    """A stretch of a tar, kept for the members that a worker will want next."""
+    if kind == "tar":
+        return file.read_with(lambda stream: bytes(stream.read_at(size, start)))
+    with file.stream() as stream, gzip.GzipFile(fileobj=stream) as content:
+        content.seek(start)
+        return content.read(size)
+
+
 @contextmanager
 def opened(file: Location, kind: str, limits: Limits) -> Iterator[Callable[[tuple[int, ...]], bytes]]:
     """Gives a function from a member's place to its bytes."""
-    with file.open() as stream:
+    with ExitStack() as stack:
         if kind == "zip":
-            archive = zipfile.ZipFile(stream)
+            archive = zipfile.ZipFile(stack.enter_context(file.stream()))
 
             def unzip(place: tuple[int, ...]) -> bytes:
                 entry = archive.infolist()[place[0]]
@@ -120,15 +133,22 @@ def opened(file: Location, kind: str, limits: Limits) -> Iterator[Callable[[tupl
                     return member.read(entry.file_size)
 
             yield unzip
-        elif kind == "tar":
-            with tarfile.open(fileobj=stream) as tar:
+        elif kind in TARS:
 
-                def untar(place: tuple[int, ...]) -> bytes:
-                    tar.fileobj.seek(place[0])
-                    return tar.fileobj.read(place[1])
+            @cache
+            def content() -> io.BufferedIOBase:
+                stream = stack.enter_context(file.stream())
+                return stream if kind == "tar" else gzip.GzipFile(fileobj=stream)
 
-                yield untar
+            def untar(place: tuple[int, ...]) -> bytes:
+                start, size, *span = place
+                if span:
+                    return _span(file, kind, *span)[start - span[0] : start - span[0] + size]
+                content().seek(start)
+                return content().read(size)
+
+            yield untar
         else:
-            table = parquet.ParquetFile(stream)
+            table = parquet.ParquetFile(stack.enter_context(file.open()))
             group = lru_cache(maxsize=1)(lambda number: _leaf(table, number, _image_column(table)))
             yield lambda place: group(place[0])[place[1]].as_py() or b""
