@@ -43,7 +43,7 @@ def unpacked(file: Location) -> Iterator[io.BufferedIOBase]:
     """The file's content, gunzipped if need be."""
     require_file(file)
     try:
-        with io.BufferedReader(file.open(), 1 << 20) as raw:
+        with file.stream() as raw:
             yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{file} is a damaged gzip file ({error}). Fetch or pack it again.") from None
