@@ -59,7 +59,8 @@ class Benchmark:
     read: Callable[[Path, Limits], list[Record]]
 
 
-_ILLINOIS = "http://nlp.cs.illinois.edu/HockenmaierGroup/Framing_Image_Description"
+# Its authors no longer serve it. This is the copy that Keras's and TensorFlow's tutorials fetch.
+_FLICKR8K = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 BENCHMARKS = {
     "coco": Benchmark(
         "COCO's captions are by the COCO Consortium, under CC BY 4.0; each photograph is under its own Flickr licence. "
@@ -71,8 +72,8 @@ BENCHMARKS = {
     "flickr8k": Benchmark(
         "Flickr8k is by Hodosh, Young and Hockenmaier, for non-commercial research and education only; each "
         "photograph stays its owner's. It is 1 GB.",
-        (f"{_ILLINOIS}/Flickr8k_Dataset.zip",),
-        f"{_ILLINOIS}/Flickr8k_text.zip",
+        (f"{_FLICKR8K}/Flickr8k_Dataset.zip",),
+        f"{_FLICKR8K}/Flickr8k_text.zip",
         _flickr8k,
     ),
 }
