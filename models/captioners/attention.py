@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uncap.models.core.devices import for_changing_lengths
+
 
 class Attention(nn.Module):
     """Multi-head attention, with keys and values made apart from their use so that they can be cached."""
@@ -25,6 +27,6 @@ class Attention(nn.Module):
         mask = None if mask is None else mask[:, None, None, :]
         if torch.is_autocast_enabled("cpu"):  # In bf16, a CPU's attention is several times slower.
             queries, memory = queries.float(), memory.float()
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast("cpu", enabled=False), for_changing_lengths(states.device):
             mixed = functional.scaled_dot_product_attention(queries, memory[0], memory[1], mask, is_causal=causal)
         return self.out(mixed.transpose(1, 2).flatten(2))

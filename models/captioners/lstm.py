@@ -12,6 +12,8 @@ from uncap.models.captioners.dropout import Dropout
 from uncap.models.captioners.explorer import Explorer, ExplorerConfig, masked_softmax
 from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 
+_State = tuple[Tensor, Tensor]
+
 
 class LstmSizes(ExplorerConfig):
     dropout: float = Field(default=0.2, ge=0, lt=1)
@@ -75,6 +77,13 @@ class Lstm(Captioner):
         """(batch, k, width) -> each with what comes beside it."""
         return self.dropout(torch.cat([embedded, memory.beside[:, None].expand(-1, embedded.shape[1], -1)], dim=-1))
 
+    def recur(self, inputs: Tensor, state: _State | None = None) -> tuple[Tensor, _State]:
+        """On a GPU, in fp32: autocast runs cuDNN's LSTM in fp16 even when asked for bf16, and gradients underflow."""
+        if not inputs.is_cuda:
+            return self.lstm(inputs, state)
+        with torch.autocast("cuda", enabled=False):
+            return self.lstm(inputs.float(), state and (state[0].float(), state[1].float()))
+
     def attend(self, states: Tensor, memory: Memory) -> Tensor:
         """(batch, k, width) states -> each beside what it attends to (equations 9 and 10)."""
         if not self.attends:
@@ -85,7 +94,7 @@ class Lstm(Captioner):
 
     def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
         memory = self.encode(conditioning)
-        states, _ = self.lstm(self.inputs(torch.cat([memory.opening, self.embedding(tokens)], dim=1), memory))
+        states, _ = self.recur(self.inputs(torch.cat([memory.opening, self.embedding(tokens)], dim=1), memory))
         return in_steps(self.words, self.dropout(self.attend(states[:, memory.opening.shape[1] :], memory)[wanted]))
 
     def begin(self, conditioning: Conditioning, beams: int, max_length: int) -> Decoding:
@@ -108,12 +117,12 @@ class _LstmDecoding(Decoding):
         self.captioner, self.memory = captioner, captioner.encode(conditioning)
         hidden = cell = self.memory.rows.new_zeros(1, len(conditioning), captioner.lstm.hidden_size)
         if self.memory.opening.shape[1]:
-            _, (hidden, cell) = captioner.lstm(captioner.inputs(self.memory.opening, self.memory))
+            _, (hidden, cell) = captioner.recur(captioner.inputs(self.memory.opening, self.memory))
         self.state = (hidden.repeat_interleave(beams, dim=1), cell.repeat_interleave(beams, dim=1))
 
     def step(self, tokens: Tensor) -> Tensor:
         inputs = self.captioner.inputs(self.captioner.embedding(tokens), self.memory).flatten(0, 1)[:, None]
-        states, self.state = self.captioner.lstm(inputs, self.state)
+        states, self.state = self.captioner.recur(inputs, self.state)
         return self.captioner.words(self.captioner.attend(states.view(*tokens.shape, -1), self.memory))
 
     def follow(self, images: Tensor, parents: Tensor) -> None:

@@ -1,8 +1,11 @@
 """Which device and precision this machine runs best."""
 
+import os
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, get_args
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uncap.models.core.config import refuse_unknown
 from uncap.models.core.errors import InputError
@@ -13,7 +16,17 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16,
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+    # CUDA itself reads this variable only once.
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def for_changing_lengths(device: torch.device) -> AbstractContextManager[object]:
+    """Attention without cuDNN's kernels, which make a plan for each new shape. That takes longer than a step."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -68,7 +68,8 @@ class TrainingConfig(Config):
 
 def _parallel(learner: FeatureReader) -> nn.Module:
     """Every worker has the same buffers, and the gradients are reduced where they lie."""
-    return DistributedDataParallel(learner, broadcast_buffers=False, gradient_as_bucket_view=True)
+    unsynced: dict[str, Any] = {"forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False}
+    return DistributedDataParallel(learner, gradient_as_bucket_view=True, **unsynced)
 
 
 class Trainer:

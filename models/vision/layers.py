@@ -1,6 +1,7 @@
 """The transformer layers that OWL-ViT, CLIP and SigLIP share, straight from the published tensors."""
 
 from collections.abc import Callable, Container, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.devices import for_changing_lengths
 from uncap.models.core.private_torch import packed_linear
 from uncap.models.vision.int8 import Int8Linear, quantise
 
@@ -132,7 +134,8 @@ class Layers:
         states = tokens.flatten(0, 1).clone() if self._rotation is None else tokens.flatten(0, 1) @ self._rotation
         for number, (attend, mix, up, down) in enumerate(self._layers, 1):
             qkv = attend(self._norm(states)).view(batch, length, 3, shape.heads, -1).permute(2, 0, 3, 1, 4)
-            mixed = functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], is_causal=shape.causal)
+            with for_changing_lengths(states.device) if shape.causal else nullcontext():
+                mixed = functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], is_causal=shape.causal)
             mixed = mixed.transpose(1, 2).reshape(states.shape)
             if read is not None and number == shape.layers:
                 rows = torch.arange(batch, device=read.device) * length + read

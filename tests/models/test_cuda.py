@@ -1,30 +1,129 @@
-"""A GPU's results against a CPU's. These need no Ray."""
+"""Every path that a GPU takes, against a CPU's results. These need no Ray and no download: see scripts/gpu-check."""
 
 import copy
+import os
 
 import pytest
 import torch
+from torch import distributed
 
+from seeded import write_tiny_encoder
+from uncap.cluster import gpus
 from uncap.models.captioners.base import BATCH
-from uncap.models.vision.registry import load_detector
-from world import encoded, picture
+from uncap.models.core.devices import best_device, has_bf16
+from uncap.models.methods import METHODS
+from uncap.models.training import loop
+from uncap.models.vision import gpu
+from uncap.models.vision.detectors.base import DetectorConfig
+from uncap.models.vision.encoders.base import EncoderConfig
+from uncap.models.vision.registry import identify, identify_encoder, load_vision
+from world import encoded, picture, recipe_of
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+CPU, DEVICE = torch.device("cpu"), best_device()
+ON_GPU = DEVICE.type == "cuda"
+TRAINED = [method for method in METHODS if recipe_of(method).trains]
+MIXED = {"training.precision": "auto"}
+
+pytestmark = pytest.mark.skipif(not ON_GPU and "UNCAP_REHEARSAL" not in os.environ, reason="there is no GPU")
+only_on_a_gpu = pytest.mark.skipif(not ON_GPU, reason="there is no GPU")
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
-def test_a_gpu_reads_and_detects_what_a_cpu_does(tiny, kind):
-    cpu, gpu = load_detector(tiny.identity, "fp32", torch.device("cpu")), load_detector(tiny.identity, "auto")
-    (theirs, size), (ours, our_size) = (one.read(encoded(picture(0), kind)) for one in (cpu, gpu))
-    assert ours.is_cuda and size == our_size and (ours.cpu().float() - theirs).abs().mean() < 3
-    [expected], [found] = cpu.extract([ours.cpu()]), gpu.extract([ours])
-    assert (found.features.float() @ expected.features.float().T).amax(dim=1).median() > 0.995
+@pytest.fixture(params=["owlvit", "detr", "siglip", "clip"])
+def identity(request, tiny, tmp_path):
+    if request.param == "detr":
+        from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+        torch.manual_seed(0)
+        backbone = ResNetConfig(out_features=["stage4"])
+        DetrForObjectDetection(DetrConfig(backbone_config=backbone, num_labels=91)).save_pretrained(tmp_path)
+        return identify(DetectorConfig(name="detr", weights=str(tmp_path), size=128))
+    if request.param == "owlvit":
+        return tiny.identity
+    return identify_encoder(EncoderConfig(weights=str(write_tiny_encoder(tmp_path, request.param))))
+
+
+def training_of(world, method, settings, device=DEVICE):
+    recipe, prepared = world.prepare(method, settings)
+    return recipe, prepared, recipe.begin_training(prepared.spec(recipe), prepared.examples(recipe), device)
+
+
+def operators_in(work):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        work()
+    return {event.name for event in profile.events()}
+
+
+@only_on_a_gpu
+def test_a_worker_finds_its_gpu_usable():
+    assert gpus._fault() is None
+
+
+@only_on_a_gpu
+def test_jpeg_is_decoded_on_the_gpu():
+    pytest.importorskip("torchvision")
+    assert gpu.decode_square(encoded(picture(0), "JPEG"), 64, DEVICE).is_cuda
+
+
+def test_a_vision_model_reads_and_sees_what_it_does_on_a_cpu(identity):
+    cpu, ours = load_vision(identity, "fp32", CPU), load_vision(identity, "auto" if ON_GPU else "fp32")
+    for kind in ("JPEG", "PNG"):
+        (theirs, size), (pixels, our_size) = (one.read(encoded(picture(0), kind)) for one in (cpu, ours))
+        assert pixels.device == DEVICE and size == our_size and (pixels.cpu().float() - theirs).abs().mean() < 3
+        [expected], [found, *_] = cpu.extract([pixels.cpu()]), ours.extract([pixels] * 3)
+        alike = torch.cosine_similarity(found.features.float()[:, None], expected.features.float(), dim=-1)
+        assert alike.amax(dim=1).median() > 0.995
+    if ours.role == "encoder":
+        texts = ["a dog", "two cats on a sofa"]
+        assert torch.cosine_similarity(ours.embed(texts).float(), cpu.embed(texts).float()).min() > 0.995
+
+
+@pytest.mark.parametrize("method", TRAINED)
+def test_a_method_learns_in_mixed_precision_and_captions(method, world):
+    recipe, prepared, training = training_of(world, method, MIXED)
+    for _ in training.steps():
+        pass
+    weights, history = loop.read_checkpoint(training.checkpoint())
+    facts = {"run": "test", "last_epoch": history[-1]} | prepared.facts(training.examples)
+    assert world.named(prepared.assemble(recipe, weights, facts).to(DEVICE), 1) >= 0.8
+
+
+def test_a_cpus_checkpoint_goes_on_into_self_critical_training(world):
+    settings = MIXED | {"training.epochs": 1, "training.self_critical_epochs": 1}
+    (*_, first), (*_, second) = (training_of(world, "matched", settings, device) for device in (CPU, DEVICE))
+    list(first.steps(40))
+    second.restore(first.checkpoint())
+    list(second.steps())
+    assert [row["epoch"] for row in second.history] == [1, 2] and second.history[-1]["reward"] > 0
+
+
+@only_on_a_gpu
+def test_training_uses_no_fp16_lstm_and_no_attention_that_plans_for_each_shape(world):
+    training, dtypes = training_of(world, "sre-fine", MIXED)[2], set()
+    training.learner.lstm.register_forward_hook(lambda _, __, output: dtypes.add(output[0].dtype))
+    list(training.steps(1))
+    assert dtypes == {torch.float32} and has_bf16(DEVICE)
+    used = operators_in(lambda: list(training_of(world, "matched", MIXED)[2].steps(1)))
+    assert "aten::scaled_dot_product_attention" in used and not any("cudnn_attention" in name for name in used)
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=only_on_a_gpu)])
+def test_a_group_reduces_to_the_gradient_of_a_lone_worker(backend, world, tmp_path, monkeypatch):
+    monkeypatch.setenv(f"{backend.upper()}_SOCKET_IFNAME", "lo")
+    (*_, alone), (*_, grouped) = (training_of(world, "matched", {}) for _ in range(2))
+    distributed.init_process_group(backend, f"file://{tmp_path}/meeting", rank=0, world_size=1)
+    try:
+        grouped._network = loop._parallel(grouped.learner)
+        for training in (alone, grouped):
+            training.backward(training.examples.training[:40])
+    finally:
+        distributed.destroy_process_group()
+    torch.testing.assert_close(*([p.grad for p in one.learner.parameters()] for one in (grouped, alone)))
 
 
 def test_a_cuda_graph_writes_the_captions_of_a_cpu(world, caplog):
     bundle = copy.deepcopy(world.train("matched", {}))
     images = [{"detector": row.regions} for row in world.store.rows()][: BATCH // 2] * 4
     expected = [caption.text for caption in bundle.caption(images)]
-    bundle.captioner.cuda()
-    same = [caption.text == text for caption, text in zip(bundle.caption(images), expected, strict=True)]
+    same = [caption.text == text for caption, text in zip(bundle.to(DEVICE).caption(images), expected, strict=True)]
     assert sum(same) >= 0.95 * len(same) and "without a CUDA graph" not in caplog.text
