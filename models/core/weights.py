@@ -1,8 +1,9 @@
-"""Finding a detector's weights: in a local folder, in the hub's cache, or else on the hub."""
+"""Finding a detector's weights: in a local folder, in object storage, in the hub's cache, or else on the hub."""
 
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,8 @@ def fetch(
     folder = Path(weights).expanduser()
     if folder.is_dir():
         folder, revision = folder.resolve(), None
+    elif in_bucket(weights):
+        folder, revision = from_bucket(weights, files), None
     else:
         folder = _from_hub(weights, files, revision)
         revision = folder.name
@@ -64,6 +67,34 @@ def fetch(
     if model_type and (held := json.loads((folder / "config.json").read_text()).get("model_type")) != model_type:
         raise InputError(f"{weights} holds a {held} model, not {model_type}. Choose --detector to match.")
     return folder, revision
+
+
+def in_bucket(weights: str) -> bool:
+    return weights.startswith(("s3://", "gs://", "gcs://"))
+
+
+def from_bucket(uri: str, files: tuple[str, ...]) -> Path:
+    """A folder of the cache with those of the files that the bucket's folder has. A machine copies each once."""
+    from filelock import FileLock
+    from pyarrow import ArrowException, fs
+
+    if re.match(r"\w+://[^/]*:[^/]*@", uri):
+        raise InputError("the weights' URI holds a key, and every store would record it. Put that in the environment.")
+    try:
+        storage, path = fs.FileSystem.from_uri(uri)
+        held = {info.base_name: info for info in storage.get_file_info(fs.FileSelector(path.rstrip("/")))}
+        state = sorted((name, info.size, info.mtime_ns) for name, info in held.items())
+        folder = cache_folder() / "weights" / hashlib.sha256(repr((path.rstrip("/"), state)).encode()).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            for name in files:
+                if name in held and not (folder / name).exists():
+                    fs.copy_files(held[name].path, str(folder / ".part"), storage, chunk_size=1 << 26)
+                    (folder / ".part").replace(folder / name)
+    except (OSError, ArrowException) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"the weights {uri} could not be copied ({cause}). Check the path and the keys.") from None
+    return folder
 
 
 def _from_hub(name: str, files: tuple[str, ...], revision: str | None) -> Path:

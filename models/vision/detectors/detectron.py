@@ -18,6 +18,7 @@ from torch import Tensor
 
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
+from uncap.models.core.weights import from_bucket, in_bucket
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.detectors.base import Detector, DetectorConfig
 from uncap.models.vision.detectors.classes import class_logits, class_queries
@@ -64,8 +65,10 @@ def _read_config(name: str) -> Any:
 def _weights_file(weights: str) -> Path:
     from detectron2.utils.file_io import PathManager
 
+    folder, _, name = weights.rpartition("/")
+    copy = from_bucket(folder, (name,)) / name if in_bucket(weights) else None
     try:
-        file = Path(PathManager.get_local_path(weights))
+        file = copy or Path(PathManager.get_local_path(weights))
     except Exception as error:
         raise InputError(
             f"{weights} could not be downloaded ({error}). Give a copy as detector.weights=FILE."
