@@ -12,6 +12,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token} # Ray starts only with a token. KubeRay 1.6 or later makes one, as a secret.
     enableInTreeAutoscaling: true
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
     headGroupSpec:

@@ -14,8 +14,10 @@ spec:
         import_path: uncap.serve:app
         args:
           models: {default: "s3://my-bucket/run/model"}
+          settings: {serve.max_replicas: 16} # Two a GPU. By default, only as many as the live nodes hold.
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token} # Ray starts only with a token. KubeRay 1.6 or later makes one, as a secret.
     enableInTreeAutoscaling: true
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
     headGroupSpec:

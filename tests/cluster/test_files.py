@@ -42,6 +42,7 @@ def test_a_manifest_has_valid_pods_and_gpu_workers_that_scale(name):
     check_as_cluster_config(config)
     gpu = config["available_node_types"]["gpu"]
     assert gpu["resources"]["GPU"] == 1 and gpu["min_workers"] < gpu["max_workers"]
+    assert spec["authOptions"] == {"mode": "token"}
     assert f"ray=={spec['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
 
 
