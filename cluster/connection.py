@@ -19,11 +19,13 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from uncap.cluster.errors import Unavailable
+from uncap.cluster.gpus import NO_GPUS
 from uncap.cluster.private_ray import forget_token, node_on_loopback
 
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_DASHBOARD = "RAY_TRAIN_ENABLE_STATE_TRACKING"  # Without it, the dashboard knows of no training run.
 _ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or, under `uv run`, each worker builds the environment again.
@@ -150,6 +152,7 @@ class Cluster:
     def __init__(self, address: str | None = None, gpus: float | None = None, wait_seconds: float = 1800) -> None:
         """`gpus` is each worker's share of one, if the user has named it."""
         self.address, self.gpus, self.wait_seconds = named_address(address), gpus, wait_seconds
+        self.refused_a_gpu = False
         self._connected = False
         self._undo = ExitStack()
 
@@ -165,6 +168,10 @@ class Cluster:
         return all(node["NodeManagerAddress"] == "127.0.0.1" for node in sys.modules["ray"].nodes())
 
     def __enter__(self) -> Self:
+        if self.gpus == 0:
+            if not self.owns_terminal and "torch" in sys.modules:
+                sys.modules["torch"].cuda.is_available()  # CUDA reads the variable once. The program keeps its GPUs.
+            self._undo.enter_context(environment(NO_GPUS))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -183,7 +190,8 @@ class Cluster:
         log.info("Starting Ray on this machine." if own else f"Joining Ray at {self.address}.")
         # By default torch's idle threads spin for milliseconds, and on a busy machine starve the one with work to do.
         patience = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000")}
-        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER | patience if own else {})))
+        shown = {_DASHBOARD: os.environ.get(_DASHBOARD, "1")}
+        self._undo.enter_context(environment(_ANY_CLUSTER | (_OWN_CLUSTER | patience if own else shown)))
         import ray
         import ray.data
         import ray.train

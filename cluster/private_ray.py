@@ -62,12 +62,22 @@ def forget_token() -> None:
         pkgutil.resolve_name("ray._raylet:AuthenticationTokenLoader").instance().reset_cache()
 
 
-def autoscaler_groups() -> list[Any]:
-    """The kinds of node that the autoscaler may start."""
+def autoscales() -> bool:
+    """Whether Ray's autoscaler v2 runs, as under KubeRay and `ray up`. It never says how far the cluster may grow."""
     with suppress(*_GONE):
-        config = pkgutil.resolve_name("ray._private.state:state").get_cluster_config()
-        return list(config.node_group_configs) if config else []
-    return []
+        return bool(pkgutil.resolve_name("ray.autoscaler.v2.utils:is_autoscaler_v2")())
+    return False
+
+
+def refusal_of(group: Any) -> int | None:
+    """The number of the autoscaler's last report, if that says that it can start no nodes for this placement group."""
+    with suppress(*_GONE):
+        client = pkgutil.resolve_name("ray.experimental.internal_kv:internal_kv_get_gcs_client")()
+        reply = pkgutil.resolve_name("ray.core.generated.autoscaler_pb2:GetClusterStatusReply")
+        state = reply.FromString(client.get_cluster_status(timeout_s=60)).autoscaling_state
+        if any(request.details.startswith(group.id.hex()) for request in state.infeasible_gang_resource_requests):
+            return int(state.last_seen_cluster_resource_state_version)
+    return None
 
 
 def optuna_trial(searcher: Any, trial_id: str) -> Any:

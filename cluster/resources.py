@@ -2,17 +2,18 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
-from uncap.cluster.private_ray import autoscaler_groups
+from uncap.cluster.private_ray import autoscales, refusal_of
 
 log = logging.getLogger(__name__)
 
 _WORKER_MEMORY = 2 << 30
 _MOST_THREADS = 8
-_MOST_NODES = 256
 _SECONDS_BETWEEN_LINES = 30
 
 
@@ -58,21 +59,29 @@ def live_nodes() -> list[Node]:
     return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
-def _autoscaled_nodes() -> list[Node]:
-    """The most nodes that the autoscaler may start."""
-    groups = [group for group in autoscaler_groups() if group.resources.get("CPU")]
-    return [
-        _node(dict(group.resources))
-        for group in groups
-        for _ in range(min(group.max_count, _MOST_NODES) if group.max_count >= 0 else _MOST_NODES)
-    ]
+def _grow(workers: Workers, seconds: float) -> bool:
+    """Asks the autoscaler for room. One refusal may be only of the moment, as when a node is on its way out."""
+    refusals: set[int | None] = {None}
+
+    def refused(group: Any) -> bool:
+        refusals.add(refusal_of(group))
+        return len(refusals) > 2
+
+    return _reserve(workers, seconds, refused)
 
 
-def nodes_of(cluster: Cluster) -> list[Node]:
-    """Those that there are, or on an autoscaling cluster those that there can be."""
+def nodes_of(cluster: Cluster, workers: int | None = None) -> list[Node]:
+    """The live nodes. An autoscaler is first asked for a GPU, if there is none, and for room for so many workers."""
     cluster.connect()
-    nodes = max(live_nodes(), _autoscaled_nodes(), key=len)
-    if not nodes:
+    if autoscales():
+        if cluster.gpus != 0 and not cluster.refused_a_gpu and not any(node.gpus for node in live_nodes()):
+            cluster.refused_a_gpu = not _grow(Workers(1, 1, 1), cluster.wait_seconds)
+        wanted = replace(_narrowest(live_nodes(), cluster.gpus), count=workers or 1)
+        if wanted.fitting(live_nodes()) < wanted.count:
+            _grow(wanted, cluster.wait_seconds)
+    elif not live_nodes():  # Nothing tells whether any will come.
+        await_room(Workers(1, 1, cluster.gpus or 0), cluster.wait_seconds)
+    if not (nodes := live_nodes()) and not cluster.gpus:
         raise Unavailable("the cluster has no CPUs to run on, and cannot grow. Add a node, or start one with CPUs.")
     if cluster.gpus and not any(node.gpus for node in nodes):
         raise Unavailable(f"cluster.gpus is {cluster.gpus:g}, and the cluster has no GPU. Leave that setting out.")
@@ -97,7 +106,12 @@ def capacity(nodes: list[Node], gpus: float | None = None) -> int:
 def inference_workers(nodes: list[Node], jobs: int, gpus: float | None = None) -> Workers:
     """Many narrow workers, which use cores better than a few wide ones, as far as the memory goes."""
     by_memory = sum(max(1, int(node.memory // _WORKER_MEMORY)) for node in nodes)
-    return _spread(nodes, max(1, min(capacity(nodes, gpus), by_memory, jobs)), gpus)
+    workers = _spread(nodes, max(1, min(capacity(nodes, gpus), by_memory, jobs)), gpus)
+    # Workers that leave CPUs over would be joined by more than the memory holds, once their pool grows.
+    wider = replace(workers, cpus=workers.cpus + 1)
+    if workers.count == by_memory < workers.fitting(nodes) and wider.cpus <= _MOST_THREADS and wider.fitting(nodes):
+        return replace(wider, count=wider.fitting(nodes))
+    return workers
 
 
 def training_workers(nodes: list[Node], wanted: int | None, gpus: float | None = None) -> Workers:
@@ -114,29 +128,34 @@ def _survivors(workers: Workers) -> Workers:
     return replace(workers, count=max(1, min(workers.count, workers.fitting(live_nodes()))))
 
 
-def await_room(workers: Workers, seconds: float, or_fewer: bool = False) -> Workers:
-    """Returns once these workers could start. Ray itself would wait for ever, without a word.
-
-    or_fewer: as many will do as the live nodes hold. Ray counts a lost node among those for a while.
-    """
+def _reserve(workers: Workers, seconds: float, give_up: Callable[[Any], bool]) -> bool:
+    """Whether room came before `give_up`, which is shown the placement group. That is what an autoscaler answers."""
     import ray
 
     deadline, told = time.monotonic() + seconds, time.monotonic()
     group = ray.util.placement_group([workers.resources] * workers.count)
     try:
         while not group.wait(1):
-            if or_fewer and (fewer := _survivors(workers)) != workers:
-                break
+            if give_up(group):
+                return False
             if time.monotonic() >= deadline:
                 raise Unavailable(
                     f"the cluster had no room for {workers} in {seconds:g} seconds. "
-                    "Wait for its other jobs, or raise cluster.wait_seconds."
+                    "Wait for its other jobs, add a node, or raise cluster.wait_seconds."
                 )
             if time.monotonic() - told >= _SECONDS_BETWEEN_LINES:
                 log.info(f"Waiting for room for {workers}: the cluster is busy, or still growing.")
                 told = time.monotonic()
-        else:
-            return workers
+        return True
     finally:
         ray.util.remove_placement_group(group)
-    return await_room(fewer, seconds, or_fewer)
+
+
+def await_room(workers: Workers, seconds: float, or_fewer: bool = False) -> Workers:
+    """Returns once these workers could start. Ray itself would wait for ever, without a word.
+
+    or_fewer: as many will do as the live nodes hold. Ray counts a lost node among those for a while.
+    """
+    if _reserve(workers, seconds, lambda _: or_fewer and _survivors(workers) != workers):
+        return workers
+    return await_room(_survivors(workers), seconds, or_fewer)

@@ -1,13 +1,16 @@
 """Running a training function on Ray Train workers. Import this only once a cluster is connected."""
 
+import json
 import logging
 import os
 import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -18,12 +21,19 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from torch import distributed
 
+from uncap.cluster.connection import Cluster, environment
+from uncap.cluster.errors import Unavailable
+from uncap.cluster.gpus import claim_gpus
 from uncap.cluster.outages import Outage
+from uncap.cluster.preflight import check_new_nodes
 from uncap.cluster.resources import Workers, await_room
+from uncap.cluster.storage import Location
 
 log = logging.getLogger(__name__)
 
 _RESTARTS = 3
+_LATEST = "latest"
+_POLLING = "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"  # A report waits for the one before to be fetched, by default every 2 s.
 
 
 def _meeting_place() -> str:
@@ -48,6 +58,7 @@ class _Backend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        worker_group.execute(backend_config.prepare)
         count = len(worker_group)
         if count > 1:
             if backend_config.folder:
@@ -62,13 +73,51 @@ class _Backend(Backend):
 class _Config(TorchConfig):
     folder: str | None = None
     whole_gpus: bool = False
+    prepare: Callable[[], None] = claim_gpus
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _Backend
 
 
-def _fit(train: Callable[[torch.device], None], one_machine: bool, workers: Workers) -> list[str] | Exception:
+@dataclass(frozen=True)
+class Record:
+    """What Ray Train knows a run by, the file that is its checkpoint, and where its own record of the run is left."""
+
+    name: str
+    checkpoint: Location
+    folder: Location
+
+
+def report(metrics: dict[str, float]) -> None:
+    """For every worker to call, once the first has written the checkpoint."""
+    context = ray.train.get_context()
+    latest = ray.train.Checkpoint(f"{context.get_storage().experiment_fs_path}/{_LATEST}")
+    ray.train.report(
+        metrics,
+        None if context.get_world_rank() else latest,
+        _LATEST,
+        checkpoint_upload_mode=ray.train.CheckpointUploadMode.NO_UPLOAD,
+    )
+
+
+@contextmanager
+def _recorded(record: Record | None, folder: Path) -> Iterator[None]:
+    """Ray Train writes beside the driver, since it neither waits out an outage nor replaces a file whole.
+
+    Its checkpoint points to ours, as it advises for one that lies elsewhere.
+    """
+    if record:
+        (Location.of(folder / _LATEST) / "checkpoint.json").write(json.dumps({"uri": record.checkpoint.uri}).encode())
+    yield
+    if record:
+        for file in filter(Path.is_file, folder.rglob("*")):
+            (record.folder / file.relative_to(folder).as_posix()).write(file.read_bytes())
+
+
+def _fit(
+    train: Callable[[torch.device], None], one_machine: bool, workers: Workers, record: Record | None
+) -> list[str] | Exception:
     """The workers' nodes, or an error that a restart would only meet again."""
 
     def loop() -> list[str] | Exception:
@@ -81,16 +130,22 @@ def _fit(train: Callable[[torch.device], None], one_machine: bool, workers: Work
             return error
         return nodes
 
-    interrupt = signal.getsignal(signal.SIGINT)
-    with tempfile.TemporaryDirectory(prefix="uncap-train-") as folder:
+    interrupt, name = signal.getsignal(signal.SIGINT), record.name if record else "uncap"
+    with (
+        tempfile.TemporaryDirectory(prefix="uncap-train-") as folder,
+        environment({_POLLING: os.environ.get(_POLLING, "0.25")}),
+        _recorded(record, Path(folder, name)),
+    ):
         trainer = TorchTrainer(
             loop,
-            torch_config=_Config(folder=folder if one_machine else None, whole_gpus=workers.gpus == 1),
+            torch_config=_Config(
+                folder=folder if one_machine else None, whole_gpus=workers.gpus == 1, prepare=claim_gpus
+            ),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count, use_gpu=workers.gpus > 0, resources_per_worker=workers.resources
             ),
             run_config=ray.train.RunConfig(
-                name="uncap", storage_path=folder, failure_config=ray.train.FailureConfig(controller_failure_limit=1)
+                name=name, storage_path=folder, failure_config=ray.train.FailureConfig(controller_failure_limit=1)
             ),
         )
         try:
@@ -103,13 +158,24 @@ def _fit(train: Callable[[torch.device], None], one_machine: bool, workers: Work
     return outcome
 
 
-def run_on_trainers(train: Callable[[torch.device], None], one_machine: bool, workers: Workers, wait: float) -> None:
+def run_on_trainers(
+    train: Callable[[torch.device], None],
+    one_machine: bool,
+    workers: Workers,
+    wait: float,
+    cluster: Cluster | None = None,
+    record: Record | None = None,
+) -> None:
     """Calls `train` on every worker, and again if one is lost, on as many as then fit. It must resume by itself."""
     await_room(workers, wait)
     for left in range(_RESTARTS, -1, -1):
+        if cluster:
+            check_new_nodes(cluster)
         try:
-            outcome = _fit(train, one_machine, workers)
+            outcome = _fit(train, one_machine, workers, record)
         except ray.train.TrainingFailedError as error:
+            if isinstance(cause := getattr(getattr(error, "controller_failure", None), "cause", None), Unavailable):
+                raise cause from None
             if not left:
                 raise
             log.debug(error)

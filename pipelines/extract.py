@@ -21,6 +21,7 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
 from uncap.pipelines.steps.extraction import Extracted, ShardExtractor, failure_of, source_of
 from uncap.pipelines.steps.progress import count, progress, tally
+from uncap.pipelines.steps.spans import deal
 from uncap.pipelines.stored.parts import Parts, open_or_create, open_parts, place_for
 from uncap.pipelines.stored.store import LEDGER, SHARDS, Failure, Store
 
@@ -143,10 +144,10 @@ def _run(store: Store, images: list[ImageFile], cluster: Cluster, limits: Limits
     widest = inference_workers(nodes, len(images), cluster.gpus)
     # Small shards lose little to a stop and move the bar often; large sets need fewer, larger files.
     size = min(max(len(images) // 256, 128 if widest.gpus else 16), 256, max(4, -(-len(images) // widest.count)))
-    jobs = [images[start : start + size] for start in range(0, len(images), size)]
+    jobs, groups = deal(images, size, widest.count)
     sources = [image.file for image in images if image.stamp][:: len(images) // 3 + 1]
     check_nodes(cluster, sources, [store.location], partial(kind_of(model).locate, model))
-    workers = inference_workers(nodes, len(jobs), cluster.gpus)
+    workers = inference_workers(nodes, len(set(groups)), cluster.gpus)
     doing, object_ = ("Detecting", " objects in") if kind_of(model).role == "detector" else ("Embedding", "")
     log.info(f"{doing}{object_} {count(len(images), 'image')} with {model.name}, on {workers}.")
     make_worker = partial(ShardExtractor, store.location, model, precision, limits)
@@ -154,8 +155,8 @@ def _run(store: Store, images: list[ImageFile], cluster: Cluster, limits: Limits
     with progress(doing, len(images)) as advance:
         while jobs:
             suspects: list[ImageFile] = []
-            workers = inference_workers(nodes, len(jobs), cluster.gpus)
-            for result in run_on_actors(make_worker, jobs, workers, cluster.wait_seconds):
+            workers = inference_workers(nodes, len(set(groups)), cluster.gpus)
+            for result in run_on_actors(make_worker, jobs, workers, cluster.wait_seconds, False, cluster, groups):
                 if not isinstance(result, Fatal):
                     done += _take_in(store, result)
                     by_node[result.node] += result.images
@@ -170,7 +171,7 @@ def _run(store: Store, images: list[ImageFile], cluster: Cluster, limits: Limits
                     saved = time.monotonic()
                 advance(done)
             # One by one, the images of a shard that killed its workers show which of them is to blame.
-            jobs = [[image] for image in suspects]
+            jobs, groups = [[image] for image in suspects], list(range(len(suspects)))
     if len(by_node) > 1:
         log.info(f"Extracted on the nodes {', '.join(f'{node} ({n:,})' for node, n in sorted(by_node.items()))}.")
 

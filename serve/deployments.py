@@ -8,6 +8,7 @@ import ray
 from fastapi import FastAPI
 from ray import serve
 
+from uncap.cluster.gpus import claim_gpus
 from uncap.cluster.private_ray import keep_replica_on_loopback, require_loopback
 from uncap.pipelines.steps.hub import model_at
 from uncap.serve.config import Arguments
@@ -38,7 +39,8 @@ def _prepare(threads: int) -> Any:
     from uncap.models.core.devices import best_device
 
     torch.set_num_threads(threads)
-    return best_device() if ray.get_gpu_ids() else torch.device("cpu")
+    claim_gpus()
+    return best_device()
 
 
 class Vision(_Replica):

@@ -46,9 +46,9 @@ class Running(subprocess.Popen):
             if (p.info["environ"] or {}).get("UNCAP_TEST_MARK") == self.mark and p.info["status"] != "zombie"
         ]
 
-    def until(self, condition):
+    def until(self, condition, pause=0.1):
         with self._telling():
-            wait_for(lambda: condition() or self.poll() is not None)
+            wait_for(lambda: condition() or self.poll() is not None, pause=pause)
         assert self.poll() is None, self.log.read_text()
 
     def wait(self, timeout=None):
@@ -65,15 +65,13 @@ class Running(subprocess.Popen):
 
     def listening(self):
         """The address of each socket at which its family takes connections."""
-        hosts = []
-        for process in self.family():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                hosts += [c.laddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.status == "LISTEN"]
-        return hosts
+        ours = {process.pid for process in self.family()}
+        sockets = [one for one in psutil.net_connections("tcp") if one.pid in ours and one.status == "LISTEN"]
+        return [one.laddr.ip.removeprefix("::ffff:") for one in sockets]
 
     def await_last(self, seconds):
         """Fails if a process of its family outlives it."""
-        wait_for(lambda: not self.family(), seconds)
+        wait_for(lambda: not self.family(), seconds, pause=0.5)
 
     def kill_family(self):
         for process in self.family():
@@ -83,6 +81,12 @@ class Running(subprocess.Popen):
 
     def __exit__(self, *_):
         self.kill_family()
+
+
+def listens(host, port):
+    with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
+        return True
+    return False
 
 
 def free_port():

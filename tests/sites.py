@@ -1,26 +1,31 @@
-"""An S3 server, and Ray nodes that have a network stack and disks of their own. All of it inside a closed network."""
+"""Ray nodes that have a network stack and disks of their own, inside a closed network."""
 
 import contextlib
 import json
 import os
-import socket
+import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
-from pyarrow import fs
+import httpx
+import psutil
+import yaml
 
 from processes import Running, wait_for
-from uncap.cluster.storage import Location
+from stores import BEHIND, GCS_PORT, S3_KEYS, S3_PORT
 
-BRIDGE, S3_PORT = "10.77.0.1", 8333
+ROOT = Path(__file__).resolve().parents[1]
+BRIDGE = "10.77.0.1"
 PROGRAMS = Path(sys.executable).parent
-ENVIRONMENT = {
-    "AWS_ACCESS_KEY_ID": "test-id",
-    "AWS_SECRET_ACCESS_KEY": "test-secret",
+ENVIRONMENT = S3_KEYS | {
     "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{S3_PORT}",
+    "AWS_ENDPOINT_URL": f"http://{BRIDGE}:{S3_PORT}",
     "AWS_EC2_METADATA_DISABLED": "true",
+    # Not through the relay, a thread of this process: pyarrow holds Python's lock while it drops a download.
+    "CLOUD_STORAGE_EMULATOR_ENDPOINT": f"http://127.0.0.1:{GCS_PORT + BEHIND}",
+    "GCE_METADATA_ROOT": "127.0.0.1:9",
     "HF_HUB_OFFLINE": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -39,79 +44,65 @@ def open_network():
     shell(f"ip link set lo up; ip link add hub type bridge; ip addr add {BRIDGE}/24 dev hub; ip link set hub up")
 
 
-def listens(host, port):
-    with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
-        return True
-    return False
-
-
-class S3(contextlib.ExitStack):
-    """The gateway is a process of its own, so that it can go away and come back."""
-
-    def __init__(self, folder):
-        super().__init__()
-        keys = {"accessKey": ENVIRONMENT["AWS_ACCESS_KEY_ID"], "secretKey": ENVIRONMENT["AWS_SECRET_ACCESS_KEY"]}
-        identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        self.folder = folder
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        options = [
-            "-ip=127.0.0.1",
-            "-filer",
-            "-master.telemetry=false",
-            "-master.volumeSizeLimitMB=64",
-            "-volume.max=64",
-        ]
-        server = self.enter_context(Running(["weed", "server", f"-dir={folder}", *options], folder / "server.log"))
-        server.until(lambda: listens("127.0.0.1", 18888))
-        self.start()
-        fs.S3FileSystem(endpoint_override=ENVIRONMENT["AWS_ENDPOINT_URL"], allow_bucket_creation=True).create_dir(
-            "my-bucket"
-        )
-
-    def start(self):
-        command = ["weed", "s3", "-filer=127.0.0.1:8888", f"-port={S3_PORT}", "-ip.bind=0.0.0.0"]
-        self.gateway = self.enter_context(Running([*command, f"-config={self.folder}/s3.json"], self.folder / "s3.log"))
-        self.gateway.until(lambda: listens("127.0.0.1", S3_PORT))
-
-    def upload(self, source, name):
-        place = Location.of(f"s3://my-bucket/{name}")
-        for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
-            if file.is_file():
-                (place / str(file.relative_to(source)) if source.is_dir() else place).write(file.read_bytes())
-        return place
-
-
 class Node(contextlib.ExitStack):
-    """It sees the installed software, its own /mnt, where the detector is, and none of the tests' files."""
+    """It sees the installed software, its own /mnt, and none of the tests' files but the copies that it is `given`."""
 
-    def __init__(self, number, detector, hidden, logs):
+    def __init__(self, number, given, hidden, logs):
         super().__init__()
         self.address, self.logs = f"10.77.0.{number}", logs
         self._holder = self.enter_context(Running(["unshare", "--net", "--mount", "sleep", "inf"], logs / "holder"))
         wait_for(lambda: Path(f"/proc/{self._holder.pid}/comm").read_text() == "sleep\n")
         self.inside = ["nsenter", f"--target={self._holder.pid}", "--net", "--mount"]
+        self.disk = Path(f"/proc/{self._holder.pid}/root/mnt")
         shell(
             f"ip link add to{number} type veth peer eth0 netns {self._holder.pid}; ip link set to{number} master hub up"
         )
+        copies = "".join(f"cp -r '{source}' /mnt/{name};" for name, source in given.items())
         shell(
             f"ip link set lo up; ip addr add {self.address}/24 dev eth0; ip link set eth0 up;"
-            f"mount -t tmpfs none /mnt; mount -t tmpfs none /dev/shm; cp -r '{detector}' /mnt/detector;"
+            f"mount -t tmpfs none /mnt; mount -t tmpfs none /dev/shm; {copies}"
             f"echo '{{}}' > /mnt/ray_bootstrap_config.yaml; mount -t tmpfs none '{hidden}'",
             *self.inside,
         )
-        own = dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), "/mnt")
-        self.environment = TOKEN | own | {"AWS_ENDPOINT_URL": f"http://{BRIDGE}:{S3_PORT}"}
+        self.environment = TOKEN | dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), "/mnt")
+        self.environment |= {"PYTHONUNBUFFERED": "1", "CLOUD_STORAGE_EMULATOR_ENDPOINT": f"http://{BRIDGE}:{GCS_PORT}"}
 
-    def start_ray(self, *options):
-        command = ["ray", "start", "--block", f"--node-ip-address={self.address}", "--num-cpus=1", *options]
-        self.ray = self.enter_context(
-            Running(
-                [*self.inside, *command, "--object-store-memory=200000000"],
-                self.logs / self.address,
-                env=self.environment | {"PYTHONUNBUFFERED": "1"},
-            )
-        )
+    def run(self, *command):
+        return Running([*self.inside, *command], self.logs / uuid.uuid4().hex, env=self.environment)
+
+    def start_ray(self, *options, cpus=1):
+        command = ["ray", "start", "--block", f"--node-ip-address={self.address}", f"--num-cpus={cpus}", *options]
+        self.ray = self.enter_context(self.run(*command, "--object-store-memory=200000000"))
         self.ray.until(lambda: "Ray runtime started" in self.ray.log.read_text())
+
+    def start_head(self, *options, cpus=1):
+        self.start_ray("--head", f"--dashboard-host={self.address}", "--disable-usage-stats", *options, cpus=cpus)
+        self.dashboard = f"http://{self.address}:8265"
+
+    def submit(self, *command, environment=ROOT / "cluster" / "job.yaml"):
+        """To a head, from outside."""
+        options = ["--address", self.dashboard, "--runtime-env", environment]
+        log = self.logs / uuid.uuid4().hex
+        return Running(["ray", "job", "submit", *options, "--", *command], log, env=TOKEN, cwd=ROOT)
+
+    def ask(self, path):
+        """Of a head's dashboard."""
+        answer = httpx.get(self.dashboard + path, headers={"Authorization": "Bearer test-token"}, timeout=120)
+        return answer.raise_for_status().json()
+
+    @contextlib.contextmanager
+    def serving(self, config):
+        (file := self.logs / "serve.yaml").write_text(yaml.safe_dump(config))
+        ended(Running(["serve", "deploy", file, "--address", self.dashboard], self.logs / "serve", env=TOKEN))
+        yield
+        ended(Running(["serve", "shutdown", "--yes", "--address", self.dashboard], self.logs / "serve", env=TOKEN))
+
+    def processes(self, title):
+        found = []
+        for process in self.ray.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [process] if title in " ".join(process.cmdline()) else []
+        return found
 
     @contextlib.contextmanager
     def without(self, folder):
@@ -120,6 +111,21 @@ class Node(contextlib.ExitStack):
             yield
         finally:
             shell(f"umount --lazy '{folder}'", *self.inside)
+
+
+def ended(job, succeeds=True):
+    with job:
+        assert (job.wait(900) == 0) == succeeds, job.log.read_text()
+    return job.log.read_text()
+
+
+def manifest(name):
+    return yaml.safe_load((ROOT / "cluster" / "kubernetes" / f"{name}.yaml").read_text())["spec"]
+
+
+def is_photo(request):
+    """Whether it downloads one, from either kind of storage."""
+    return request.method == "GET" and re.search(r"bucket/photos/\d+\.jpg$|photos/\d+\.jpg.*alt=media", request.path)
 
 
 def shards_of(store):

@@ -11,7 +11,8 @@ import yaml
 from optuna.distributions import distribution_to_json, json_to_distribution
 
 from uncap.cluster.connection import Cluster
-from uncap.cluster.preflight import check_nodes
+from uncap.cluster.preflight import check_new_nodes, check_nodes
+from uncap.cluster.private_ray import autoscales
 from uncap.cluster.resources import Workers, await_room, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
@@ -178,7 +179,7 @@ class Sweep:
         return self.location / "model"
 
     def _search(self, study: Study, images: TrainingImages, cluster: Cluster, trials: int, workers: int | None) -> None:
-        config, recipe, nodes = self.settings.sweep, self.plan.recipe, nodes_of(cluster)
+        config, recipe, nodes = self.settings.sweep, self.plan.recipe, nodes_of(cluster, workers)
         from uncap.tune.search import search
 
         if workers and workers > 1:
@@ -196,10 +197,14 @@ class Sweep:
 
         prepared, judge = self._hold_out(images, cluster, workers)
         forget_prepared(self.location / "trials")
+        check_new_nodes(cluster)
         if config.from_default and not study.optuna.trials:
             study.optuna.enqueue_trial(default_point(self.space, recipe))
         left = trials - len(study.ended())
-        log.info(f"Running {count(left, 'trial')}, {at_once} at a time, judged on {count(len(judge.images), 'image')}.")
+        # With no limit, Ray Tune keeps one trial waiting, and for that an autoscaler adds a node.
+        grows = team is None and left > at_once and autoscales()
+        pace = f"{at_once} at a time{' and more if the cluster grows' * grows}"
+        log.info(f"Running {count(left, 'trial')}, {pace}, judged on {count(len(judge.images), 'image')}.")
         trial = Trial(
             self.location / "trials",
             recipe,
@@ -218,7 +223,7 @@ class Sweep:
                     self.space,
                     config,
                     left,
-                    at_once=at_once,
+                    at_once=None if grows else at_once,
                     resources=resources,
                     advance=advance,
                 )

@@ -43,7 +43,7 @@ def _exact(encoder: Encoder, sentences: Sequence[str], cluster: Cluster | None) 
         if cluster and len(waiting) > FEW:
             check_nodes(cluster, prepare=partial(kind_of(identity).locate, identity))
             workers = inference_workers(nodes_of(cluster), len(jobs), cluster.gpus)
-            results = run_on_actors(partial(_Embedder, identity), jobs, workers, cluster.wait_seconds, ordered=True)
+            results = run_on_actors(partial(_Embedder, identity), jobs, workers, cluster.wait_seconds, True, cluster)
         log.info(f"Embedding {count(len(waiting), 'sentence')} with {identity.weights}.")
         with progress("Embedding sentences", len(sentences)) as advance:
             for job, embeddings in zip(jobs, results, strict=True):

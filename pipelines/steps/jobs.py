@@ -29,8 +29,8 @@ History = list[dict[str, float]]
 class TrainingJob:
     """What each worker runs. It goes on from the folder's checkpoint, whatever number of workers wrote that.
 
-    The checkpoint is one file that is renamed into place. Ray Train's own list of checkpoints is rewritten
-    where it lies, so a kill at the wrong moment would leave a run that cannot resume.
+    The checkpoint is one file that is renamed into place. Each epoch is reported to Ray Train, but resuming does not
+    rest on its list of checkpoints, which is rewritten where it lies and so may not outlive a kill.
     """
 
     folder: Location
@@ -67,30 +67,35 @@ class TrainingJob:
         self.bank.delete()
 
     def __call__(self, device: torch.device, until: int | None = None) -> None:
+        from uncap.cluster.trainers import report
+
         training = self.begin(self.examples(), device)
         if self.checkpoint.exists():
             training.restore(self.checkpoint.read())
         first, told = training.step, 0.0
         for checkpoint_due in training.steps(until):
-            if training.rank:
-                continue
-            if checkpoint_due:
+            if checkpoint_due and not training.rank:
                 self.checkpoint.write(training.checkpoint())
                 if self.record:
                     self.record(training.history)
-            if checkpoint_due or time.monotonic() - told > (1 if self.folder.local else 5):
+            if not training.rank and (checkpoint_due or time.monotonic() - told > (1 if self.folder.local else 5)):
                 status = {"first": first, "step": training.step, "history": training.history}
                 self.status.write(json.dumps(status).encode())
                 told = time.monotonic()
+            if training.step % training.steps_per_epoch == 0:
+                report(training.history[-1])
 
     def run(self, examples: Examples, cluster: Cluster, workers: Workers) -> tuple[dict[str, torch.Tensor], History]:
         """Trains to the end, unless that is done, and gives the weights."""
-        from uncap.cluster.trainers import run_on_trainers
+        from uncap.cluster.trainers import Record, run_on_trainers
 
         if not self.checkpoint.exists() or len(read_checkpoint(self.checkpoint.read())[1]) < self.config.all_epochs:
             self.folder.delete_drafts()
+            # Such as uncap-run, for the folder run/checkpoints/KEY.
+            name = f"uncap-{self.folder.key.rsplit('/checkpoints/', 1)[0].rpartition('/')[2]}"
+            record = Record(name, self.checkpoint, self.folder / "ray-train")
             with self._watching(self.config.all_epochs * self.config.steps_per_epoch(len(examples.training))):
-                run_on_trainers(self, cluster.on_loopback, workers, cluster.wait_seconds)
+                run_on_trainers(self, cluster.on_loopback, workers, cluster.wait_seconds, cluster, record)
         return read_checkpoint(self.checkpoint.read())
 
     @contextlib.contextmanager

@@ -80,7 +80,7 @@ class StoreSurvey:
         results: Iterator[R | Fatal] = map(run, jobs)
         if self.cluster and len(jobs) > 1:
             workers = inference_workers(nodes_of(self.cluster), len(jobs), gpus=0)
-            results = run_on_actors(lambda: run, jobs, workers, self.cluster.wait_seconds, ordered=True)
+            results = run_on_actors(lambda: run, jobs, workers, self.cluster.wait_seconds, True, self.cluster)
         with progress("Going through the regions", len(places)) as advance:
             for done, result in enumerate(results, 1):
                 if isinstance(result, Fatal):

@@ -5,50 +5,23 @@ import contextlib
 import random
 import signal
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from processes import UNCAP, Running, wait_for
-from sites import TOKEN, assert_whole, listens, shards_of, shell, step_of
+from processes import UNCAP, Running, listens, wait_for
+from sites import TOKEN, assert_whole, ended, shards_of, shell
 from uncap.cluster import claims, outages
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.storage import Location
 from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.store import Store
-from world import LONG, SMALL, words
+from world import LONG, SMALL, picture, words
 
 pytestmark = pytest.mark.cluster
-
-
-def finish(command, tmp_path):
-    with Running(command, tmp_path / "last.log") as last:
-        assert last.wait(600) == 0, last.log.read_text()
-    return last.log.read_text()
-
-
-def kill_one(running, title):
-    running.until(lambda: any(title in " ".join(process.cmdline()) for process in running.family()))
-    next(process for process in running.family() if title in " ".join(process.cmdline())).kill()
-
-
-def test_extraction_outlives_a_killed_actor_and_an_outage(s3, photos, tiny, tmp_path):
-    store = Location.of("s3://my-bucket/outage")
-    command = [*UNCAP, "extract", "--images", photos.remote, "--out", store, *words(tiny.settings)]
-    with Running(command, tmp_path / "log") as job:
-        job.until(lambda: len(shards_of(store)) >= 2)
-        s3.gateway.kill_family()
-        try:
-            job.until(lambda: "does not answer" in job.log.read_text())
-            kill_one(job, "ray::MapWorker")
-            time.sleep(10)
-        finally:
-            s3.start()
-        assert len(shards_of(store)) < 20
-        assert job.wait(600) == 0 and "A worker was lost" in job.log.read_text(), job.log.read_text()
-    assert list(assert_whole(store, photos.names).ledger) == ["empty.jpg"]
 
 
 def test_storage_that_stays_away_is_an_error_of_its_own(s3, photos, tiny, monkeypatch, uncap_says):
@@ -113,62 +86,45 @@ def test_a_lease_refuses_a_second_writer_and_runs_out_once_its_holder_is_dead(s3
         wait_for(lambda: False, 20)
 
 
-def test_training_outlives_a_killed_worker_and_resumes_on_another_number(s3, world, tmp_path):
-    run = Location.of("s3://my-bucket/killed")
-    inputs = ["--store", s3.upload(world.store.location.local, "world"), "--sentences", world.sentences]
-    settings = LONG | {"training.learning_rate": 1e-3}
-    command = [*UNCAP, "train", *inputs, "--out", run, *words(SMALL | settings)]
-    with Running([*command, "--workers", 2], tmp_path / "log") as job:
-        job.until(lambda: step_of(run) >= 40)
-        kill_one(job, "ray::RayTrainWorker")
-        job.until(lambda: "Resuming from step" in job.log.read_text())
-    assert "A training worker failed" in job.log.read_text() and step_of(run) < 600
-    assert "Resuming from step" in finish([*command, "--workers", 1], tmp_path)
-    ours, unbroken = read_bundle(run), world.train("matched", settings)
-    assert ours.facts["last_epoch"]["step"] == 600
-    assert ours.facts["last_epoch"]["loss"] == pytest.approx(unbroken.facts["last_epoch"]["loss"], abs=0.005)
-
-
-def test_a_driver_that_is_killed_at_random_moments_ends_as_an_unbroken_one(photos, tiny, world, tmp_path):
-    run, chance, finished = Location.of(tmp_path / "run"), random.Random(0), set()
-    inputs = ["--images", photos.local, "--sentences", world.sentences]
-    command = [*UNCAP, "fit", *inputs, "--out", run, *words(tiny.settings | SMALL | LONG)]
-    with contextlib.ExitStack() as stack:
-        killed = []
-        for number, stage in enumerate(("Detecting objects", "Looking for", "Epoch 1 ", "Epoch 12 ")):
-            job = stack.enter_context(Running(command, tmp_path / f"{number}.log"))
-            job.until(lambda job=job, stage=stage: stage in job.log.read_text() and shards_of(run / "store"))
-            time.sleep(chance.uniform(0, 1))
-            job.kill()
-            killed.append(job)
-            finished |= shards_of(run / "store")
-        finish(command, tmp_path)
-        for job in killed:
-            job.await_last(150)  # Ray's idle agents take a minute to notice.
-    assert_whole(run / "store", photos.names, finished)
-    assert "Resuming from step" in killed[-1].log.read_text()
-    unbroken = world.train("matched", LONG, store=Store.open(run / "store")).captioner.learned()
-    torch.testing.assert_close(read_bundle(run).captioner.learned(), unbroken, atol=0, rtol=0)
-
-
-def test_a_full_disk_stops_extraction_and_the_same_command_finishes_it(photos, tiny, tmp_path):
+def test_a_fit_that_meets_a_full_disk_and_is_killed_at_random_moments_ends_as_an_unbroken_one(
+    network, tiny, world, tmp_path
+):
+    (photos := tmp_path / "photos").mkdir()
+    for number in range(320):  # Enough, and large enough, that a kill finds their extraction under way.
+        picture(number).resize((1200, 900)).save(photos / f"{number:03}.jpg")
     (disk := tmp_path / "disk").mkdir()
-    shell(f"mount -t tmpfs -o size=64k none '{disk}'")
-    try:
-        store = Location.of(disk / "store")
-        command = [*UNCAP, "extract", "--images", photos.local, "--out", store, *words(tiny.settings)]
-        with Running(command, tmp_path / "log") as job:
-            assert job.wait(600) == 1 and "No space left on device" in job.log.read_text(), job.log.read_text()
+    run, store, chance, killed = Location.of(tmp_path / "run"), Location.of(disk / "store"), random.Random(0), []
+    inputs = ["--images", photos, "--sentences", world.sentences]
+    command = [*UNCAP, "fit", *inputs, "--store", store, "--out", run, *words(tiny.settings | SMALL | LONG)]
+    with contextlib.ExitStack() as stack:
+        shell(f"mount -t tmpfs -o size=64k none '{disk}'")
+        stack.callback(shell, f"umount --lazy '{disk}'")
+        with Running(command, tmp_path / "full.log") as job:
+            assert job.wait(900) == 1 and "No space left on device" in job.log.read_text(), job.log.read_text()
         finished = shards_of(store)
         assert finished and "Make room" in job.log.read_text() and "Traceback" not in job.log.read_text()
         shell(f"mount -o remount,size=16m '{disk}'")
-        finish(command, tmp_path)
-        assert_whole(store, photos.names, finished)
-    finally:
-        shell(f"umount --lazy '{disk}'")
+
+        def begun(job, stage):
+            return stage in job.log.read_text() and (killed or shards_of(store) - finished)
+
+        for number, stage in enumerate(("Detecting objects", "Looking for", "Epoch 1 ", "Epoch 12 ")):
+            job = stack.enter_context(Running(command, tmp_path / f"{number}.log"))
+            job.until(partial(begun, job, stage))
+            time.sleep(chance.uniform(0, 1))
+            job.kill()
+            killed.append(job)
+            finished |= shards_of(store)
+        ended(Running(command, tmp_path / "last.log"))
+        assert_whole(store, [file.name for file in photos.iterdir()], finished)
+        assert "Resuming from step" in killed[-1].log.read_text()
+        unbroken = world.train("matched", LONG, store=Store.open(store)).captioner.learned()
+        torch.testing.assert_close(read_bundle(run).captioner.learned(), unbroken, atol=0, rtol=0)
+        for job in killed:
+            job.await_last(150)  # Ray's idle agents take a minute to notice.
 
 
-def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(s3, world, tmp_path):
+def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(network, world, tmp_path):
     script, home = Path(__file__).parents[2] / "cluster" / "local.sh", {"HOME": str(tmp_path)}
     with Running([script], tmp_path / "log", env=home) as nodes:
         nodes.until(lambda: "nodes are up" in nodes.log.read_text())
@@ -177,7 +133,7 @@ def test_the_local_script_runs_a_job_on_two_nodes_on_loopback(s3, world, tmp_pat
         token = {"RAY_AUTH_MODE": TOKEN["RAY_AUTH_MODE"]}
         with Running([*submit, "--out", tmp_path / "run", *words(SMALL)], tmp_path / "job", env=home | token) as job:
             hosts = set()
-            wait_for(lambda: hosts.update(nodes.listening()) or job.poll() is not None, pause=0.5)
+            wait_for(lambda: hosts.update(nodes.listening()) or job.poll() is not None, pause=1)
             assert job.wait() == 0 and "within reach of both nodes" in job.log.read_text(), job.log.read_text()
         assert hosts == {"127.0.0.1"} and read_bundle(Location.of(tmp_path / "run"))
         nodes.terminate()

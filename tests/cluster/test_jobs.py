@@ -1,120 +1,120 @@
 """`ray job submit` on two nodes that share nothing but S3. The tests build on each other, in this order."""
 
+import io
 import json
 import shlex
 import subprocess
-import uuid
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
 import pytest
 import yaml
 
 import uncap
-from processes import Running, wait_for
-from sites import TOKEN, Node, assert_whole, shards_of, step_of
+from processes import wait_for
+from sites import ROOT, Node, assert_whole, ended, is_photo, manifest, shards_of, step_of
 from uncap.cluster.storage import Location
+from uncap.models.training.loop import read_checkpoint
 from uncap.pipelines.stored.bundles import read_bundle
 from world import LONG, SMALL, encoded, picture, words
 
 pytestmark = pytest.mark.cluster
 
-ROOT = Path(__file__).resolve().parents[2]
 BUCKET = "s3://my-bucket"
 HEAD, OTHER = "10.77.0.2", "10.77.0.3"
+SHARD = 16
 
 
 @pytest.fixture(scope="module")
 def site(photos, tiny, tmp_path_factory):
     logs = tmp_path_factory.mktemp("nodes")
-    given = (tiny.settings["detector.weights"], tmp_path_factory.getbasetemp(), logs)
+    given = ({"detector": tiny.settings["detector.weights"]}, tmp_path_factory.getbasetemp(), logs)
     with Node(2, *given) as head, Node(3, *given) as other:
-        head.start_ray("--head", f"--dashboard-host={HEAD}", "--disable-usage-stats")
+        head.start_head()
         other.start_ray(f"--address={HEAD}:6379")
-
-        def submit(*command, environment=ROOT / "cluster" / "job.yaml"):
-            options = ["--address", f"http://{HEAD}:8265", "--runtime-env", environment]
-            return Running(
-                ["ray", "job", "submit", *options, "--", *command], logs / uuid.uuid4().hex, env=TOKEN, cwd=ROOT
-            )
-
         detector = words(tiny.settings | {"detector.weights": "/mnt/detector"})
-        yield SimpleNamespace(head=head, other=other, submit=submit, detector=detector)
+        yield SimpleNamespace(head=head, other=other, submit=head.submit, detector=detector)
 
 
-def ended(job, succeeds=True):
-    with job:
-        assert (job.wait(600) == 0) == succeeds, job.log.read_text()
-    return job.log.read_text()
+def after_a_shard_each(s3):
+    """Each node's worker finishes one shard, and stays in its second."""
+
+    def refused(request):
+        return (
+            is_photo(request) and sum(bool(is_photo(r)) for r in s3.relay.passed if r.client == request.client) >= SHARD
+        )
+
+    return s3.relay.refusing(refused)
 
 
-def manifest(name):
-    return yaml.safe_load((ROOT / "cluster" / "kubernetes" / f"{name}.yaml").read_text())["spec"]
+def both_wait(s3):
+    return all(sum(request.client == node for request in s3.relay.refused) > 3 for node in (HEAD, OTHER))
 
 
-def test_both_nodes_extract_and_train_and_a_second_job_is_refused(site, photos):
+def test_both_nodes_fit_through_an_outage_and_a_killed_actor_and_a_second_job_is_refused(site, s3, photos):
     command = [*shlex.split(manifest("rayjob")["entrypoint"]), "--workers", 2, *site.detector, *words(SMALL)]
-    first, run = site.submit(*command), Location.of(f"{BUCKET}/run")
-    first.until(lambda: "Joining Ray" in first.log.read_text())
-    assert "another uncap is writing" in ended(site.submit(*command), succeeds=False)
+    run = Location.of(f"{BUCKET}/run")
+    with after_a_shard_each(s3):
+        first = site.submit(*command)
+        first.until(lambda: "Joining Ray" in first.log.read_text())
+        assert "another uncap is writing" in ended(site.submit(*command), succeeds=False)
+        first.until(lambda: both_wait(s3))
+        s3.gateway.kill_family()
+    try:
+        first.until(lambda: "does not answer" in first.log.read_text())
+        site.other.processes("ray::MapWorker")[0].kill()
+    finally:
+        s3.start()
     said = ended(first)
     assert f"Extracted on the nodes {HEAD} (" in said and f"Trained on the nodes {HEAD}, {OTHER}." in said
     ours = said[said.index("Sentences:") : said.index("The model is in")]
-    assert "\x1b" not in ours and "Traceback" not in ours and "Epoch 3 of 3" in ours
-    assert_whole(run / "store", photos.names)
+    assert "\x1b" not in ours and "Traceback" not in ours and "Epoch 3 of 3" in ours and "A worker was lost" in ours
+    assert list(assert_whole(run / "store", photos.names).ledger) == ["empty.jpg"]
     assert (run / "model" / "bundle.json").exists() and (run / "report.html").exists()
 
 
-def test_the_serve_files_serve_that_bundle_from_s3(site, tiny, tmp_path):
-    ours = yaml.safe_load((ROOT / "cluster" / "serve.yaml").read_text())
-    theirs = yaml.safe_load(manifest("rayservice")["serveConfigV2"])
-    ours["applications"][0]["args"]["models"]["default"] = f"{BUCKET}/run/model"
-    theirs["applications"][0]["runtime_env"] = {"env_vars": {"UNCAP_KEYS": "a-key-for-the-tests"}}
-    expected = uncap.load(f"{BUCKET}/run/model", weights=tiny.settings["detector.weights"]).caption(picture(0))
-    (tmp_path / "picture.png").write_bytes(encoded(picture(0)))
+def test_that_run_is_in_the_dashboard_and_ray_train_reads_its_record(site):
+    from ray.train import Result
 
-    def serve(*arguments):
-        assert (
-            Running(["serve", *arguments, "--address", f"http://{HEAD}:8265"], tmp_path / "log", env=TOKEN).wait() == 0
-        )
+    [shown] = site.head.ask("/api/train/v2/runs/v1")["train_runs"]
+    assert (shown["name"], shown["status"], len(shown["attempts"][-1]["workers"])) == ("uncap-run", "FINISHED", 2)
+    run = Location.of(f"{BUCKET}/run")
+    [key] = (run / "checkpoints").children()
+    result = Result.from_path(f"{run}/checkpoints/{key}/ray-train")
+    written = [json.loads(line) for line in (run / "metrics.jsonl").read().splitlines()]
+    assert [metrics["loss"] for _, metrics in result.best_checkpoints] == [row["loss"] for row in written]
+    with result.checkpoint.as_directory() as folder:
+        pointed = Location.of(json.loads(Path(folder, "checkpoint.json").read_text())["uri"])
+    assert read_checkpoint(pointed.read())[1][-1] == result.metrics
+
+
+def test_the_serve_file_serves_that_bundle_from_s3(site, tiny):
+    config = yaml.safe_load((ROOT / "cluster" / "serve.yaml").read_text())
+    config["applications"][0]["args"]["models"]["default"] = f"{BUCKET}/run/model"
+    expected = uncap.load(f"{BUCKET}/run/model", weights=tiny.settings["detector.weights"]).caption(picture(0))
+    ask = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1], sys.stdin.buffer.read()).read().decode())"
+    command = [*site.head.inside, "python", "-c", ask, "http://127.0.0.1:8000/v1/captions"]
 
     def from_the_head():
-        ask = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1], sys.stdin.buffer.read()).read().decode())"
-        command = [*site.head.inside, "python", "-c", ask, "http://127.0.0.1:8000/v1/captions"]
-        with (tmp_path / "picture.png").open("rb") as body:
-            return subprocess.run(command, stdin=body, capture_output=True, check=False).stdout
+        return subprocess.run(command, input=encoded(picture(0)), capture_output=True, check=False).stdout
 
-    def from_outside():
-        try:
-            key = {"Authorization": "Bearer a-key-for-the-tests"}
-            answer = httpx.post(f"http://{HEAD}:8000/v1/captions", content=encoded(picture(0)), headers=key, timeout=60)
-        except httpx.TransportError:
-            return None
-        return answer.is_success and answer.content
-
-    for config, ask in ((ours, from_the_head), (theirs, from_outside)):
-        (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))
-        serve("deploy", tmp_path / "serve.yaml")
-        try:
-            assert json.loads(wait_for(ask, pause=2))["results"][0]["caption"] == expected
-        finally:
-            serve("shutdown", "--yes")
+    with site.head.serving(config):
+        assert json.loads(wait_for(from_the_head, pause=2))["results"][0]["caption"] == expected
 
 
-def test_caption_and_tune_run_as_jobs(site, photos):
-    ended(
-        site.submit(
-            "uncap", "caption", "--model", f"{BUCKET}/run", "--images", photos.remote, "--out", f"{BUCKET}/c.json"
-        )
-    )
-    assert len(json.loads(Location.of(f"{BUCKET}/c.json").read())) == len(photos.names)
-    inputs = ["--store", f"{BUCKET}/run/store", "--sentences", f"{BUCKET}/sentences.txt"]
-    ended(
-        site.submit(
-            "uncap", "tune", *inputs, "--out", f"{BUCKET}/sweep", "--trials", 2, *words(SMALL | {"training.epochs": 1})
-        )
-    )
+def test_caption_and_tune_run_as_jobs(site, s3, photos):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for number in range(640):
+            archive.add(photos.local / f"{number % 127:03}.jpg", f"{number * 7 % 640:03}.jpg")
+    (tar := Location.of(f"{BUCKET}/shard.tar")).write(packed.getvalue())
+    with s3.relay.refusing(lambda _: False) as relay:
+        ended(site.submit("uncap", "caption", "--model", f"{BUCKET}/run", "--images", tar, "--out", f"{BUCKET}/c.json"))
+    captions = {row["image_id"]: row["caption"] for row in json.loads(Location.of(f"{BUCKET}/c.json").read())}
+    assert len(captions) == 640 and all(captions.values())
+    assert 0 < sum(request.path.endswith("shard.tar") for request in relay.passed) < 40  # It makes 40 jobs.
+    inputs = ["--store", f"{BUCKET}/run/store", "--sentences", f"{BUCKET}/sentences.txt", "--out", f"{BUCKET}/sweep"]
+    ended(site.submit("uncap", "tune", *inputs, "--trials", 2, *words(SMALL | {"training.epochs": 1})))
     assert {"model", "study.db", "best.yaml"} <= Location.of(f"{BUCKET}/sweep").children().keys()
 
 
@@ -126,48 +126,68 @@ def test_what_is_missing_is_said_before_any_work(site, photos):
     assert "there is room for 2" in ended(site.submit(*train, "--out", f"{BUCKET}/wide", "--workers", 3), False)
 
 
-def test_a_node_without_uncap_is_named_and_a_job_can_bring_it_along(site, photos, tmp_path):
+def test_a_node_without_uncap_is_named_and_a_job_that_brings_it_outlives_that_node(site, s3, photos, tiny, tmp_path):
     shipped = yaml.safe_load((ROOT / "cluster" / "job-shipped.yaml").read_text())
     del shipped["pip"]  # The nodes have the libraries, and no network.
     (tmp_path / "shipped.yaml").write_text(yaml.safe_dump(shipped))
-    command = [
-        "python",
-        "-m",
-        "uncap",
-        "extract",
-        "--images",
-        photos.remote,
-        "--out",
-        f"{BUCKET}/shipped",
-        *site.detector,
-    ]
+    weights, store = s3.upload(Path(tiny.settings["detector.weights"]), "detector"), Location.of(f"{BUCKET}/shipped")
+    detector = words(tiny.settings | {"detector.weights": weights})
+    command = ["python", "-m", "uncap", "extract", "--images", photos.remote, "--out", store, *detector]
     with site.other.without(ROOT / "src"):
         assert f"{OTHER} cannot take part: uncap does not start there" in ended(site.submit(*command), False)
         with site.head.without(ROOT / "src"):
-            assert f", {OTHER} (" in ended(site.submit(*command, environment=tmp_path / "shipped.yaml"))
-    assert_whole(Location.of(f"{BUCKET}/shipped"), photos.names)
-
-
-def test_extraction_outlives_a_node(site, photos):
-    store = Location.of(f"{BUCKET}/lost")
-    job = site.submit("uncap", "extract", "--images", photos.remote, "--out", store, *site.detector)
-    job.until(lambda: len(shards_of(store)) >= 4)
-    finished = set(json.loads((store / "manifest.json").read())["shards"])
-    site.other.ray.kill_family()
-    assert "A worker was lost" in ended(job)
+            with after_a_shard_each(s3):
+                job = site.submit(*command, environment=tmp_path / "shipped.yaml")
+                job.until(lambda: both_wait(s3))
+                finished = shards_of(store)
+                site.other.ray.kill_family()
+            said = ended(job)
+    assert f", {OTHER} ({SHARD})" in said and "A worker was lost" in said and len(finished) == 2
     assert list(assert_whole(store, photos.names, finished).ledger) == ["empty.jpg"]
 
 
-def test_training_outlives_a_node_and_then_its_driver(site):
+_LATE = """
+from uncap.cluster import actors, connection, preflight, resources, storage
+
+with connection.Cluster("auto") as cluster:
+    preflight.check_nodes(cluster, writes=[storage.Location.of("/mnt/out")])
+    print("Checked.")
+    resources.await_room(two := resources.Workers(2, 1, 0), 600)
+    list(actors.run_on_actors(lambda: abs, range(2), two, 600, cluster=cluster))
+"""
+
+
+def test_a_node_that_joins_later_is_checked_too(site):
+    job = site.head.run("python", "-c", _LATE)
+    job.until(lambda: "Checked." in job.log.read_text())
     site.other.start_ray(f"--address={HEAD}:6379")
-    run, inputs = Location.of(f"{BUCKET}/halved"), ["--store", f"{BUCKET}/run/store"]
-    train = ["uncap", "train", *inputs, "--sentences", f"{BUCKET}/sentences.txt", "--out", run, *words(SMALL | LONG)]
-    job = site.submit(*train, "--workers", 2)
-    job.until(lambda: step_of(run) >= 40)
-    site.other.ray.kill_family()
-    job.until(lambda: "Resuming from step" in job.log.read_text())
-    next(p for p in site.head.ray.family() if [Path(word).name for word in p.cmdline()[1:3]] == train[:2]).kill()
-    assert "Going on from the last checkpoint, on 1 worker" in ended(job, succeeds=False)
+    assert f"the node {OTHER} cannot take part: /mnt/out is not the same folder" in ended(job, succeeds=False)
+
+
+def test_training_outlives_a_worker_then_a_node_and_then_its_driver(site, s3, world):
+    run, settings = Location.of(f"{BUCKET}/halved"), LONG | {"training.learning_rate": 1e-3}
+    inputs = ["--store", s3.upload(world.store.location.local, "world"), "--sentences", f"{BUCKET}/sentences.txt"]
+    train, stop = ["uncap", "train", *inputs, "--out", run, *words(SMALL | settings)], [40]
+
+    def reach(step, resumed):
+        stop[0] = step
+        job.until(lambda: step_of(run) >= step and job.log.read_text().count("Resuming from step") == resumed, pause=1)
+
+    def too_late(request):
+        return request.method in ("PUT", "POST") and "checkpoint.safe" in request.path and step_of(run) >= stop[0]
+
+    with s3.relay.refusing(too_late):
+        job = site.submit(*train, "--workers", 2)
+        reach(40, resumed=0)
+        site.other.processes("ray::RayTrainWorker")[0].kill()
+        job.until(lambda: "Going on from the last checkpoint, on 2 workers" in job.log.read_text())
+        reach(80, resumed=1)
+        site.other.ray.kill_family()
+        job.until(lambda: "Going on from the last checkpoint, on 1 worker" in job.log.read_text())
+        reach(120, resumed=2)
+        next(p for p in site.head.ray.family() if [Path(word).name for word in p.cmdline()[1:3]] == train[:2]).kill()
+        ended(job, succeeds=False)
     said = ended(site.submit(*train))
     assert "is still at work" in said and "Resuming from step" in said and "Epoch 1 of" not in said
-    assert read_bundle(run).facts["last_epoch"]["step"] == 600
+    ours, unbroken = read_bundle(run).facts["last_epoch"], world.train("matched", settings).facts["last_epoch"]
+    assert ours["step"] == 600 and ours["loss"] == pytest.approx(unbroken["loss"], abs=0.005)

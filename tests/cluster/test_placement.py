@@ -7,9 +7,8 @@ import time
 
 import pytest
 import ray
-from ray.core.generated import autoscaler_pb2
+import torch
 
-from uncap.cluster import resources
 from uncap.cluster.actors import run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
@@ -28,7 +27,8 @@ def declared():
 
 
 @pytest.mark.parametrize(("share", "count"), [(None, 2), (0.5, 4)])
-def test_detectors_get_a_gpu_each_or_their_share(share, count, declared):
+def test_detectors_get_a_gpu_each_or_their_share(share, count, declared, monkeypatch):
+    monkeypatch.setattr("uncap.cluster.actors.claim_gpus", lambda: None)
     workers = inference_workers(nodes_of(declared), 100, share)
     assert workers == Workers(count, 4 // count, share or 1)
 
@@ -90,8 +90,10 @@ def test_workers_that_die_as_they_start_leave_no_other_holding_its_cpus(declared
         gc.enable()
 
 
-def test_training_gets_one_worker_for_each_gpu(declared, tmp_path):
+def test_training_gets_one_worker_for_each_gpu(declared, tmp_path, monkeypatch):
     from uncap.cluster.trainers import run_on_trainers
+
+    monkeypatch.setattr("uncap.cluster.trainers.claim_gpus", lambda: None)
 
     def train(_):
         (tmp_path / str(ray.get_gpu_ids()[0])).touch()
@@ -105,12 +107,25 @@ def test_waiting_for_room_ends_with_a_reason(declared):
         await_room(Workers(3, 1, 1), 1)
 
 
-def test_an_autoscaling_cluster_is_planned_at_its_full_size(declared, monkeypatch):
-    groups = [{"resources": {"CPU": 8, "GPU": 1}, "max_count": 6}, {"resources": {"memory": 1}, "max_count": 1}]
-    config = autoscaler_pb2.ClusterConfig(node_group_configs=groups)
-    names = (ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE)
-    monkeypatch.setattr(resources, "live_nodes", list)
-    with pytest.raises(Unavailable, match="no CPUs"):
-        nodes_of(declared)
-    ray.experimental.internal_kv._internal_kv_put(names[0], config.SerializeToString(), namespace=names[1])
-    assert inference_workers(nodes_of(declared), 100) == Workers(6, 8, 1)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_a_gpu_that_torch_cannot_use_is_named_at_once(declared, caplog):
+    from uncap.cluster.trainers import run_on_trainers
+
+    one = Workers(1, 1, 1)
+    for work in (lambda: list(run_on_actors(lambda: abs, [0], one, 120)), lambda: run_on_trainers(str, True, one, 120)):
+        with pytest.raises(Unavailable, match=r"torch cannot use.*cluster\.gpus=0"):
+            work()
+    assert "failed" not in caplog.text
+
+
+def test_a_worker_without_a_gpu_sees_none_and_a_groups_results_leave_it_one_by_one(declared, tmp_path):
+    def work(job):
+        while job and not (tmp_path / str(job - 1)).exists():
+            time.sleep(0.1)
+        return os.environ.get("CUDA_VISIBLE_DEVICES"), os.getpid()
+
+    found = set()
+    for number, result in enumerate(run_on_actors(lambda: work, range(3), Workers(2, 1, 0), 120, groups=[0, 0, 0])):
+        (tmp_path / str(number)).touch()
+        found.add(result)
+    assert [visible for visible, _ in found] == [""]

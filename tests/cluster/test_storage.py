@@ -1,9 +1,11 @@
 import pytest
 
 from uncap.cluster.claims import claimed
+from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
 from uncap.cluster.resources import Node, Workers, inference_workers, training_workers
 from uncap.cluster.storage import Location
+from uncap.models.core.devices import best_device
 
 GB = 1 << 30
 
@@ -40,3 +42,13 @@ def test_workers_are_sized_to_the_gpus_or_else_the_cores_and_memory():
     assert training_workers(cpus, None) == Workers(1, 8, 0) and training_workers(gpus, None).count == 2
     with pytest.raises(Unavailable, match="needs 9 CPUs"):
         training_workers(cpus, 9)
+    assert inference_workers([Node(8, 0, 11 * GB)], 100) == Workers(4, 2, 0)
+
+
+def test_a_command_without_gpus_keeps_to_the_cpu_and_then_gives_them_back(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.current_device", lambda: 0)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with Cluster(gpus=0):
+        assert best_device().type == "cpu"
+    assert best_device().type == "cuda"
