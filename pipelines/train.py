@@ -79,7 +79,7 @@ def train_classifier(
 
 
 def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
-    return training_workers(nodes_of(cluster), wanted, cluster.gpus)
+    return training_workers(nodes_of(cluster, wanted), wanted, cluster.gpus)
 
 
 def prepare(

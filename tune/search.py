@@ -19,6 +19,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from uncap.cluster.connection import environment
+from uncap.cluster.gpus import claim_gpus
 from uncap.cluster.private_ray import optuna_trial
 from uncap.pipelines.steps.settings import SweepConfig
 from uncap.tune.spaces import Space
@@ -72,6 +73,7 @@ class _Search(OptunaSearch):
 
 def _trainable(config: dict[str, Any], trial: Trial) -> None:
     try:
+        claim_gpus()
         trial(config["number"], config["settings"], tune.report)
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
@@ -108,7 +110,7 @@ def search(
     config: SweepConfig,
     count: int,
     *,
-    at_once: int,
+    at_once: int | None,
     resources: dict[str, float],
     advance: Callable[[int], None],
 ) -> None:

@@ -95,7 +95,7 @@ def caption_store(bundle: Bundle, parts: Parts, order: Order, cluster: Cluster) 
         workers = inference_workers(nodes_of(cluster), len(jobs), cluster.gpus)
         unread = Parts.of(parts.location, *(Store.open(store.location) for store in parts.stores.values()))
         make_worker = partial(_Captioner, bundle_files(bundle), unread, order)
-        results = run_on_actors(make_worker, jobs, workers, cluster.wait_seconds)
+        results = run_on_actors(make_worker, jobs, workers, cluster.wait_seconds, cluster=cluster)
     with tempfile.TemporaryDirectory(prefix="uncap-captions-") as folder:
         spool = Spool(Path(folder))
         with progress("Captioning", total) as advance:
