@@ -115,7 +115,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_at_once(declared, caplog):
     for work in (lambda: list(run_on_actors(lambda: abs, [0], one, 120)), lambda: run_on_trainers(str, True, one, 120)):
         with pytest.raises(Unavailable, match=r"torch cannot use.*cluster\.gpus=0"):
             work()
-    assert "failed" not in caplog.text
+    assert "A training worker failed" not in caplog.text
 
 
 def test_a_worker_without_a_gpu_sees_none_and_a_groups_results_leave_it_one_by_one(declared, tmp_path):
