@@ -9,6 +9,12 @@ from torch import Tensor
 
 CHANGED = (AttributeError, RuntimeError, TypeError)
 """What a call raises once torch has renamed it or changed its arguments."""
+_FUSED = {
+    None: ("none", ""),
+    "gelu": ("gelu", "none"),
+    "gelu_pytorch_tanh": ("gelu", "tanh"),
+    "quick_gelu": ("swish", ""),
+}
 
 
 def cpu_has_bf16() -> bool:
@@ -17,15 +23,17 @@ def cpu_has_bf16() -> bool:
     return False
 
 
-def _packed_product(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, "none", [], "")
+def _packed_product(weight: Tensor, bias: Tensor, then: str, variant: str, rows: Tensor) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, then, [], variant)
     return product
 
 
-def packed_linear(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """A linear layer on oneDNN, with its weights laid out once; None where this torch cannot do that."""
+def packed_linear(weight: Tensor, bias: Tensor, activation: str | None = None) -> Callable[[Tensor], Tensor] | None:
+    """A linear layer and its activation on oneDNN, with the weights laid out once; None if this torch cannot."""
     with suppress(*CHANGED):
-        layer = partial(_packed_product, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias)
+        layer = partial(
+            _packed_product, torch.ops.mkldnn._reorder_linear_weight(weight, 256), bias, *_FUSED[activation]
+        )
         layer(weight[:1])
         return layer
     return None

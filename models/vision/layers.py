@@ -39,6 +39,9 @@ class Shape:
     activation: str
     causal: bool = False
 
+    def after(self, step: str) -> str | None:
+        return self.activation if step == "up" else None
+
 
 def _folded(tensors: Tensors, layer: int, shape: Shape) -> dict[str, tuple[Tensor, Tensor]]:
     """A layer's four weights and biases, which take in its norms' gains, and make a quick GELU a SiLU."""
@@ -90,16 +93,24 @@ def _float_linear(weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
     return functional.linear(rows.to(weight.dtype), weight, bias)
 
 
-def _float_step(weight: Tensor, bias: Tensor) -> _Step:
-    """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed."""
+def _activated(step: _Step, activation: str | None) -> _Step:
+    return (lambda rows: ACTIVATIONS[activation](step(rows))) if activation else step
+
+
+def _float_step(weight: Tensor, bias: Tensor, activation: str | None) -> _Step:
+    """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed.
+
+    It takes the activation in too. With Intel's AMX, torch's own GELU takes twice as long as the product before it.
+    """
     packs = weight.device.type == "cpu" and weight.dtype != torch.float16
-    return (packed_linear(weight, bias) if packs else None) or partial(_float_linear, weight, bias)
+    packed = packed_linear(weight, bias, activation) if packs else None
+    return packed or _activated(partial(_float_linear, weight, bias), activation)
 
 
-def _integer_step(made: Tensors, step: str) -> _Step:
+def _integer_step(made: Tensors, step: str, activation: str | None) -> _Step:
     if f"{step}.weight" in made:
-        return _float_step(made[f"{step}.weight"], made[f"{step}.bias"])
-    return Int8Linear(*(made[f"{step}.{part}"] for part in ("levels", "scales", "bias")))
+        return _float_step(made[f"{step}.weight"], made[f"{step}.bias"], activation)
+    return _activated(Int8Linear(*(made[f"{step}.{part}"] for part in ("levels", "scales", "bias"))), activation)
 
 
 class Layers:
@@ -111,7 +122,10 @@ class Layers:
     @classmethod
     def in_floats(cls, tensors: Tensors, shape: Shape, dtype: torch.dtype, device: torch.device) -> "Layers":
         steps: list[list[_Step]] = [
-            [_float_step(*(t.to(device, dtype) for t in both)) for both in _folded(tensors, layer, shape).values()]
+            [
+                _float_step(weight.to(device, dtype), bias.to(device, dtype), shape.after(name))
+                for name, (weight, bias) in _folded(tensors, layer, shape).items()
+            ]
             for layer in range(shape.layers)
         ]
         return cls(steps, shape, None)
@@ -119,7 +133,10 @@ class Layers:
     @classmethod
     def in_integers(cls, made: Tensors, shape: Shape) -> "Layers":
         """From what `quantised` made."""
-        steps = [[_integer_step(made, f"{layer}.{name}") for name in _STEPS] for layer in range(shape.layers)]
+        steps = [
+            [_integer_step(made, f"{layer}.{name}", shape.after(name)) for name in _STEPS]
+            for layer in range(shape.layers)
+        ]
         return cls(steps, shape, made["rotation"])
 
     def _norm(self, states: Tensor) -> Tensor:
@@ -141,7 +158,7 @@ class Layers:
                 rows = torch.arange(batch, device=read.device) * length + read
                 states, mixed = states[rows], mixed[rows]
             states += mix(mixed)
-            states += down(ACTIVATIONS[shape.activation](up(self._norm(states))))
+            states += down(up(self._norm(states)))
         states = states if self._rotation is None else states @ self._rotation.T
         return states.view(batch, length, width) if read is None else states
 
@@ -160,7 +177,10 @@ def sensitive_steps(tensors: Tensors, shape: Shape, probe: Tensor) -> list[str]:
         return exact
 
     steps: list[list[_Step]] = [
-        [partial(watched, f"{layer}.{name}", *both) for name, both in _folded(tensors, layer, shape).items()]
+        [
+            _activated(partial(watched, f"{layer}.{name}", *both), shape.after(name))
+            for name, both in _folded(tensors, layer, shape).items()
+        ]
         for layer in range(shape.layers)
     ]
     Layers(steps, shape, None)(probe)
