@@ -18,6 +18,7 @@ from uncap.models.decoding.request import Known, Request
 from uncap.models.decoding.steering import Steering
 from uncap.models.matching.datastore import SentenceDatastore
 from uncap.models.matching.embeddings import LOGIT_SCALE
+from uncap.models.matching.expansion import Expansion
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.naming import Detection
 from uncap.models.methods import Recipe
@@ -57,9 +58,10 @@ class Bundle:
     captioner: Captioner | None = None
     calibration: Calibration | None = None
     corrections: Corrections | None = None
+    expansion: Expansion | None = None
 
     def saved(self) -> dict[str, Saved]:
-        names = ("grounding", "captioner", "datastore", "calibration", "corrections")
+        names = ("grounding", "captioner", "datastore", "calibration", "corrections", "expansion")
         parts = {name: getattr(self, name) for name in names}
         return {name: part.saved() for name, part in parts.items() if part is not None}
 
@@ -76,7 +78,8 @@ class Bundle:
         calibration = Calibration.restored(parts["calibration"]) if "calibration" in parts else None
         datastore = SentenceDatastore.restored(parts["datastore"], grounding)
         corrections = Corrections.restored(parts["corrections"]) if "corrections" in parts else None
-        return cls(recipe, vision, facts, datastore, grounding, captioner, calibration, corrections)
+        expansion = Expansion.restored(parts["expansion"]) if "expansion" in parts else None
+        return cls(recipe, vision, facts, datastore, grounding, captioner, calibration, corrections, expansion)
 
     def to(self, device: torch.device) -> Bundle:
         """Moves the captioner. The rest stays on the CPU."""
@@ -141,7 +144,7 @@ class Bundle:
 
     @cached_property
     def drafter(self) -> Drafter:
-        recipe, parts = self.recipe, (self.datastore, self.grounding, self.captioner, self.corrections)
+        recipe, parts = self.recipe, (self.datastore, self.grounding, self.captioner, self.corrections, self.expansion)
         return Drafter(
             recipe.build_pairing(), recipe.reranking, Steering(self.datastore, recipe.corpus.language), *parts
         )

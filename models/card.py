@@ -84,6 +84,11 @@ def model_card(bundle: Bundle) -> str:
         " train with `reranking.sentences=0`."
     )
     kept = inside if len(bundle.datastore) else ""
+    if bundle.expansion:
+        kept += (
+            "\n- Its files hold the training images' embeddings, which say roughly what they show. If the images are"
+            " private, train with `reranking.expansion=0`."
+        )
     return f"""---
 {_front_matter(bundle)}---
 

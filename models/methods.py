@@ -105,7 +105,14 @@ class MatchedRecipe(Recipe):
     captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
     decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
     reranking: RerankingConfig = RerankingConfig(
-        sentences=50_000, neighbours=250, temperature=3.0, guidance=0, unsupported=0.4, hub_weight=0.75
+        sentences=50_000,
+        neighbours=250,
+        temperature=3.0,
+        guidance=0,
+        weight=6.0,
+        unsupported=1.0,
+        hub_weight=0.75,
+        expansion=0.2,
     )
 
 

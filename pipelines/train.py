@@ -166,7 +166,7 @@ def _reassemble(older: Bundle, images: TrainingImages, text: Text, recipe: Recip
     """The same weights, under other settings for captioning."""
     scorer = older.grounding.scorer if older.grounding else None
     prepared = prepare(images, text, recipe, cluster=cluster, scorer=scorer)
-    bundle = replace(older, recipe=recipe)
+    bundle = replace(older, recipe=recipe, expansion=prepared.expansion(recipe))
     if recipe.reranking.sentences != older.recipe.reranking.sentences:
         bundle = replace(bundle, datastore=prepared.datastore(recipe))
     write_bundle(prepared.calibrated(bundle), run.model)

@@ -37,7 +37,7 @@ BY_EMBEDDINGS: dict[str, Any] = {
     "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
     "reranking.temperature": UNTRAINED["reranking.temperature"],
-    "reranking.weight": {"low": 1.0, "high": 10.0, "log": True},
+    "reranking.weight": {"low": 2.0, "high": 20.0, "log": True},
 }
 # Trials share one corpus, one list of terms and one set of embeddings.
 _SHARED = (

@@ -19,6 +19,7 @@ from uncap.models.decoding.search import beam_search
 from uncap.models.decoding.steering import Candidates, Steering
 from uncap.models.matching.base import Seen
 from uncap.models.matching.datastore import Neighbours, RerankingConfig, SentenceDatastore
+from uncap.models.matching.expansion import Expansion
 from uncap.models.matching.grounding import Grounding
 from uncap.models.matching.naming import Detection, in_corpus_terms
 from uncap.models.pairing.base import Pairing
@@ -55,16 +56,20 @@ class Drafter:
     grounding: Grounding | None
     captioner: Captioner | None
     corrections: Corrections | None
+    expansion: Expansion | None
 
     @torch.inference_mode()
     def __call__(self, features: Features, request: Request, known: Sequence[Known]) -> list[Draft]:
         steering, style = self.steering, self.steering.style(request)
+        own = Seen(features, None)
+        if self.expansion:
+            features = {**features, "encoder": self.expansion(features["encoder"], self.reranking.expansion)}
         seen = Seen(features, self.grounding, steering.bias(request, known))
         near = self.datastore.neighbours(seen, self.reranking) if len(self.datastore.matcher) else None
         voters = near if len(self.datastore) else None
         found, regions = self._propose(seen, steering.decoding(request), style, voters)
-        finals = self.corrections.final(seen, known, style) if self.corrections else [None] * len(found)
-        like = self.corrections.like(seen, style) if self.corrections and voters else [[] for _ in found]
+        finals = self.corrections.final(own, known, style) if self.corrections else [None] * len(found)
+        like = self.corrections.like(own, style) if self.corrections and voters else [[] for _ in found]
         drafts = []
         for image, (candidates, final, about) in enumerate(zip(found, finals, known, strict=True)):
             neighbours = (voters.sentences[image], voters.weights[image]) if voters else None

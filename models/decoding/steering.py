@@ -26,7 +26,7 @@ from uncap.models.text.words import split
 Candidates = list[tuple[str, float]]
 
 _FACT_BIAS = 3.0
-_STYLE_WEIGHT = 1.0
+_STYLE_WEIGHT = 2.0
 _REPETITION_WEIGHT = 0.1
 _QUANTILES: dict[Length, tuple[float, float]] = {"short": (0, 0.2), "medium": (0.35, 0.65), "long": (0.8, 0.98)}
 _USUAL_LENGTHS: dict[Length, tuple[int, int]] = {"short": (3, 7), "medium": (8, 12), "long": (14, 22)}

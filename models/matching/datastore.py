@@ -35,6 +35,8 @@ class RerankingConfig(Config):
     """How much a beam loses for each word that none of those holds. One that a tenth of them hold costs nothing."""
     hub_weight: float = Field(default=0.5, ge=0)
     """A sentence is marked down by this share of its hubness, or a few would fit every image."""
+    expansion: float = Field(default=0.0, ge=0)
+    """The weight of each very like training image that an image is blended with; 0 keeps none in the bundle."""
 
 
 class Neighbours(NamedTuple):

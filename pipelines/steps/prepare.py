@@ -18,6 +18,7 @@ from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.matching.base import Embeddings, MatchingConfig, MatchingInputs
 from uncap.models.matching.datastore import SentenceDatastore
+from uncap.models.matching.expansion import Expansion
 from uncap.models.methods import Recipe
 from uncap.models.pairing.base import PairingInputs
 from uncap.models.pairing.conditioning import CaptionerSpec
@@ -124,6 +125,9 @@ class Prepared:
             self._datastores[key] = SentenceDatastore.of(self.matching_inputs(recipe), kept)
         return self._datastores[key] if limit else replace(self._datastores[key], sentences=())
 
+    def expansion(self, recipe: Recipe) -> Expansion | None:
+        return Expansion.of(self.embeddings) if self.embeddings and recipe.reranking.expansion else None
+
     def spec(self, recipe: Recipe) -> CaptionerSpec:
         if self.embeddings and "embeddings" in recipe.build_pairing().needs:
             features = self.embeddings.sentences
@@ -161,7 +165,7 @@ class Prepared:
 
     def assemble(self, recipe: Recipe, weights: dict[str, Tensor] | None, facts: dict[str, Any]) -> Bundle:
         """Its confidence is not yet calibrated."""
-        bundle = Bundle(recipe, self.images.vision, facts, self.datastore(recipe))
+        bundle = Bundle(recipe, self.images.vision, facts, self.datastore(recipe), expansion=self.expansion(recipe))
         if weights is not None:
             captioner = recipe.build_captioner(self.spec(recipe))
             captioner.eval().load_learned(weights)

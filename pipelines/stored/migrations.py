@@ -30,6 +30,7 @@ ADDED: dict[str, Any] = {
     "corpus.tokens": "words",
     "reranking.temperature": None,
     "reranking.unsupported": 0.0,
+    "reranking.expansion": 0.0,
 }
 """Each setting that the first release lacked -> the value that does what was done without it."""
 

@@ -6,15 +6,19 @@ import pytest
 import torch
 from torch.nn import functional
 
-from planted import HUB, Planted, meaning
+from planted import HUB, Planted, meaning, picture_of
+from uncap.cluster.storage import Location
 from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.matching.embeddings import sinkhorn_hubness
+from uncap.models.matching.expansion import Expansion
 from uncap.models.matching.registry import MATCHERS
 from uncap.models.matching.student import covering_order, predict
 from uncap.models.matching.terms import TermIndex
 from uncap.models.metrics.cider import Cider
 from uncap.models.training.examples import generator_of
+from uncap.models.vision.regions import Regions
 from uncap.pipelines.steps.embed import embed_sentences
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
 from world import COLOURS, FORMS, SCENES, THINGS, embedding_of, seen_by
 
 
@@ -132,3 +136,30 @@ def test_a_given_pair_is_trained_on_its_images_input_without_its_own_caption(wor
     [row] = pairs.draw(torch.tensor([number] * 20), generator_of(0)).values.unique()
     given = pairs.bank[row].features
     assert pairs.origin[row] == 7 and given @ meaning([HUB]) < 0.02 < 0.5 < given @ meaning(SCENES[7])
+
+
+def test_an_image_is_blended_with_its_very_like_ones_alone():
+    """Of five pictures of one kind, each has its own noise. The sixth is of another kind, and the last is blank."""
+    axes = torch.eye(8)
+    kind, other = functional.normalize(axes[0] + 0.3 * axes[1:6]), functional.normalize(axes[0] + axes[6], dim=0)
+    images = [*map(Regions.whole, (kind[0], other)), Regions.whole(other)[:0]]
+    expansion = Expansion.restored(Expansion(kind.half(), 0.5).saved())
+    blended, alone, blank = expansion(Regions.stack(images), 1.0).features[:, 0]
+    torch.testing.assert_close(blended, functional.normalize(kind.sum(dim=0), dim=0), atol=0.01, rtol=0)
+    assert alone @ other > 0.999 and not blank.any()
+
+
+def test_like_images_put_right_a_picture_that_leans_to_another_colour(world):
+    scenes, bundle = SCENES[:48:7], world.train("retrieval")
+    pictures = (picture_of(scene, 9) + 0.1 * (meaning(["white"]) - meaning(["black"])) for scene in scenes)
+    images = [{"encoder": Regions.whole(functional.normalize(picture, dim=0))} for picture in pictures]
+    like = Expansion(torch.stack([picture_of(scene, seed) for scene in scenes for seed in range(5)]), 0.9)
+    alone, blended = (replace(bundle, expansion=one).caption(images) for one in (None, like))
+    assert sum("black" in one.text for one in alone) < 3 and all("black" in one.text for one in blended)
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, 1), ({"reranking.expansion": 0}, 0), ({"matching.images": 0}, 0)])
+def test_a_bundle_says_when_it_keeps_the_training_images_embeddings(settings, kept, world, tmp_path):
+    write_bundle(world.train("retrieval", settings), Location.of(tmp_path / "model"))
+    assert (tmp_path / "model/README.md").read_text().count("reranking.expansion=0`") == kept
+    assert bool(read_bundle(Location.of(tmp_path / "model")).expansion) == kept
