@@ -7,12 +7,15 @@ import csv
 import logging
 from pathlib import Path
 
+import numpy as np
 from scipy.stats import spearmanr
 
 import uncap
+from rows import Row, RowRunner
 from scoring import Scorer
 from sets import parser_with_sets, read_sets
 from uncap.cluster.storage import Location
+from uncap.models.metrics.intervals import interval
 from uncap.pipelines.stored.bundles import read_bundle
 
 
@@ -23,18 +26,21 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("uncap").setLevel(logging.INFO)
     data = read_sets(arguments)[arguments.set]
-    data.extract("encoder")
+    data.require("encoder")
     folder, scorer = data.work / "sweeps" / arguments.set, Scorer(data)
     uncap.sweep(data.place("images", "encoder"), data.path("sentences"), folder, trials=16)
     images = list(data.parts("test", "encoder").features(scorer.ids))
 
-    def cider_of(model: Path) -> float:
+    def cider_of(model: Path) -> np.ndarray:
         captions = read_bundle(Location.of(model)).caption(images)
-        return float(scorer([caption.text for caption in captions])["figures"]["CIDEr"])
+        return np.array(scorer([caption.text for caption in captions])["each"])
 
-    print(f"The sweep's model has a CIDEr of {cider_of(folder / 'model'):.3f}.")
+    swept, runner = cider_of(folder / "model"), RowRunner()
+    usual = np.mean([scorer(runner.captions(Row(data, {"seed": n}), scorer)[0])["each"] for n in range(3)], axis=0)
+    lead = "{:+.3f} ({:+.3f} to {:+.3f})".format((swept - usual).mean(), *interval(swept - usual))
+    print(f"CIDEr of the sweep's model {swept.mean():.3f}, of three seeds of the default {usual.mean():.3f}: {lead}.")
     trials = [t for t in csv.DictReader((folder / "trials.csv").read_text().splitlines()) if t["state"] == "complete"]
-    scores = sorted((float(t["objective"]), cider_of(folder / "trials" / t["trial"] / "model")) for t in trials)
+    scores = sorted((float(t["objective"]), cider_of(folder / "trials" / t["trial"] / "model").mean()) for t in trials)
     print("objective, CIDEr:", "; ".join(f"{ours:.3f}, {theirs:.3f}" for ours, theirs in scores))
     print(f"Spearman over {len(scores)} trials: {spearmanr(*zip(*scores, strict=True)).statistic:.2f}")
 

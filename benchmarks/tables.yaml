@@ -13,8 +13,9 @@ shared:
     retrieval with images: {method: retrieval}
     sentences alone: {matching.images: 0, seeds: 1}
     default: {}
-  others: &others
+  paired: &paired
     supervised: {pairs: only, seeds: 1}
+  detected: &detected
     by terms: {<<: *terms, seeds: 1}
     object-centric: {method: object-centric, seeds: 1}
     sre-fine: {method: sre-fine, seeds: 1}
@@ -24,11 +25,11 @@ tables:
     seeds: 3
     against: default
     columns: [second half, Bleu_4, Distinct, Copied, Sure half]
-    rows: {<<: [*others, *ways]}
-  aerial: {<<: *headline, set: aerial}
-  birds: {<<: *headline, set: birds}
+    rows: {<<: [*paired, *ways]}
+  aerial: &field {<<: *headline, set: aerial, rows: {<<: [*detected, *paired, *ways]}}
+  birds: {<<: *field, set: birds}
   fashion:
-    <<: *headline
+    <<: *field
     set: fashion
     columns: [second half, Bleu_4, Distinct, Copied, Sure half, Strangers]
     sizes: {strangers: birds}
@@ -93,6 +94,7 @@ tables:
       matched: {}
       matched, no guidance: {reranking.guidance: 0, seeds: 1}
       object-centric: {method: object-centric}
+      sre-fine: {method: sre-fine, seeds: 1}
   coco-detr:
     set: coco-detr
     seeds: 1
