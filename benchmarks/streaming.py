@@ -1,7 +1,6 @@
 """The driver's memory while `uncap caption` does a store, and one of ten times the size.
 
-The stores are SYNTHETIC, and the model a tiny seeded encoder that answers from 200 sentences, so that what
-surrounds a model shows.
+The stores are SYNTHETIC, and the model a tiny captioner on a tiny seeded encoder, so that what surrounds a model shows.
 """
 
 import argparse
@@ -25,6 +24,13 @@ from uncap.pipelines.stored.bundles import read_bundle
 from uncap.pipelines.stored.store import Row, Store, write_shard
 
 _SHARD = 256
+_TINY = {
+    "captioner.width": 32,
+    "captioner.feed_forward": 32,
+    "decoding.beams": 1,
+    "decoding.max_words": 5,
+    "reranking.sentences": 0,
+}
 
 
 def synthetic_store(model: str, place: Path, images: int) -> None:
@@ -58,9 +64,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, peaks = Path(name), []
         sentences = [f"A picture of number {number}." for number in range(200)]
-        settings = {"decoding.beams": 1, "reranking.neighbours": 4, "reranking.weight": 0}
         encoder = write_tiny_encoder(folder / "encoder", "siglip")
-        model = uncap.train(None, sentences, folder / "run", method="retrieval", encoder=encoder, settings=settings)
+        model = uncap.train(None, sentences, folder / "run", encoder=encoder, settings=_TINY)
         for images in (arguments.images // 10, arguments.images):
             synthetic_store(model, store := folder / str(images), images)
             out = folder / f"{images}.{arguments.format}"
