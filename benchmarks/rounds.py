@@ -39,7 +39,7 @@ def new_photo(run: Path, photos: list[Path], folder: Path) -> None:
         shutil.copy(photo, many)
     done = "".join(f"{photo.name},A caption.,ok,,0.5\n" for photo in photos[1:])
     alone, among = [], []
-    for _ in range(3):
+    for _ in range(7):
         (folder / "many.csv").write_text(f"image_id,caption,status,reason,confidence\n{done}")
         alone.append(seconds("caption", "--model", run, photos[0], "--out", folder / "one.csv"))
         among.append(seconds("caption", "--model", run, "--images", many, "--out", folder / "many.csv", "--only-new"))

@@ -19,6 +19,9 @@ from uncap.pipelines.formats.tables import Columns, delimiter_of
 from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.formats.workbooks import extend_sheet
 
+# To infer a type, Arrow imports pandas, which adds a tenth to the time of captioning one image.
+_USUAL_TYPES = {frozenset({str}): pyarrow.string(), frozenset({float}): pyarrow.float64()}
+
 
 def rows_of(columns: Columns) -> list[Row]:
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
@@ -26,9 +29,9 @@ def rows_of(columns: Columns) -> list[Row]:
 
 def types_of(columns: Columns) -> dict[str, pyarrow.DataType]:
     """Of those columns that hold one kind of thing."""
-    kinds = {name: {type(cell) for cell in cells if cell is not None} for name, cells in columns.items()}
+    kinds = {name: frozenset(type(cell) for cell in cells if cell is not None) for name, cells in columns.items()}
     alike = (name for name in columns if len(kinds[name]) == 1 or kinds[name] == {int, float})
-    return {name: pyarrow.array(columns[name]).type for name in alike}
+    return {name: _USUAL_TYPES.get(kinds[name]) or pyarrow.array(columns[name]).type for name in alike}
 
 
 def our_rows(columns: Columns) -> list[Row]:
