@@ -125,11 +125,12 @@ class Steering:
         return bias
 
     def fitting(self, candidates: Candidates, request: Request) -> Candidates:
-        """Those of the length that is asked for, or else those that come nearest. Padding is marked down."""
+        """The whole sentences of the length that is asked for, or else the nearest. Padding is marked down."""
         if (lengths := self._lengths(request)) is None:
             return candidates
-        excess = [max(0, len(split(text)) - lengths[1]) for text, _ in candidates]
-        kept = (candidate for candidate, over in zip(candidates, excess, strict=True) if over == min(excess))
+        written = (split(text) for text, _ in candidates)
+        faults = [(self._concordance.breaks_off(words), max(0, len(words) - lengths[1])) for words in written]
+        kept = (candidate for candidate, fault in zip(candidates, faults, strict=True) if fault == min(faults))
         return [(text, score + _REPETITION_WEIGHT * self._concordance.repetition(split(text))) for text, score in kept]
 
     def styled(self, candidates: Candidates, request: Request) -> Candidates:

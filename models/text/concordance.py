@@ -17,6 +17,7 @@ Phrase = tuple[str, ...]
 
 EDGE = ""
 """It stands before a sentence's first word, and after its last."""
+_HARDLY_EVER = 0.01
 
 
 class Uses(NamedTuple):
@@ -66,6 +67,16 @@ class Concordance:
     def _repeat_chance(self, word: str) -> float:
         places = self.places.get(word, [])
         return math.log((len(places) - len(dict(places)) + 0.5) / (len(places) + 10))
+
+    def breaks_off(self, words: Sequence[str]) -> bool:
+        """Whether a sentence hardly ever ends on its last two words, such as "in a".
+
+        Where those are seldom seen together, the last alone decides, and a rare word may always end one.
+        """
+        chance = 0.5
+        for ending in (self.uses(tuple(words[-count:])) for count in (1, 2)):
+            chance = (ending.after[EDGE] + chance) / (len(ending.places) + 1)
+        return chance < _HARDLY_EVER
 
     def holding(self, phrase: Phrase) -> Tensor:
         """The mask of the sentences."""

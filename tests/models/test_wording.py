@@ -56,6 +56,14 @@ def test_a_length_gives_whole_sentences_of_that_length(kind, world, tmp_path):
     assert lengths["short"] + 5 <= lengths["long"] and lengths["short"] <= lengths["medium"] < lengths["long"]
 
 
+def test_a_short_caption_runs_over_rather_than_break_off(trained):
+    bundle = trained("retrieval/embeddings")
+    whole = max(bundle.datastore.sentences, key=len)
+    broken = whole.rpartition(" ")[0]
+    request = Request.of(bundle.recipe.decoding, {"length": "short"})
+    assert [text for text, _ in bundle.drafter.steering.fitting([(broken, 0), (whole, -9)], request)] == [whole]
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "sre-fine"])
 def test_tags_are_the_corpus_s_words_for_what_the_image_shows(kind, world, trained):
     found = captions(trained(kind), world, tags=True, prefix="ohwx")
