@@ -1,6 +1,7 @@
 """A small vision-language model beside our default, on the same sample of each set's test images.
 
-Its prompt shows it sentences of the corpus, which is all that it can learn of the field without training.
+One prompt shows it sentences of the corpus, which is all that it can learn of the field without training. It often
+copies those, so the other shows none.
 """
 
 import random
@@ -17,7 +18,10 @@ from uncap.models.metrics.intervals import interval
 from uncap.models.vision.images import decode
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-PROMPT = "Here are captions of other pictures:\n{}\nWrite one short caption of this picture in the same style."
+PROMPTS = {
+    "plain": "Describe this image in one short sentence.",
+    "examples": "Here are captions of other pictures:\n{}\nWrite one short caption of this picture in the same style.",
+}
 
 
 class Captioner:
@@ -39,7 +43,8 @@ class Captioner:
 def main() -> None:
     parser = parser_with_sets(__doc__)
     parser.add_argument("names", nargs="+", metavar="SET")
-    parser.add_argument("--sample", type=int, default=40)
+    parser.add_argument("--sample", type=int, default=30)
+    parser.add_argument("--prompt", choices=PROMPTS, default="plain")
     arguments, theirs, runner = parser.parse_args(), Captioner(), RowRunner()
     for name in arguments.names:
         data, chance = read_sets(arguments)[name], random.Random(0)
@@ -50,7 +55,7 @@ def main() -> None:
         ours = np.array(scorer(captions)["each"])[sample]
         # The other images keep their captions, so that CIDEr weighs words by the whole set's references.
         for place in sample:
-            prompt = PROMPT.format("\n".join(chance.sample(sentences, 3)))
+            prompt = PROMPTS[arguments.prompt].format("\n".join(chance.sample(sentences, 3)))
             captions[place] = theirs((data.path("test") / scorer.ids[place]).read_bytes(), prompt)
         seconds, each = (time.process_time() - start) / len(sample), np.array(scorer(captions)["each"])[sample]
         figures = "{:.3f} ({:.3f} to {:.3f})".format
