@@ -5,6 +5,7 @@ copies those, so the other shows none.
 """
 
 import random
+import re
 import time
 
 import numpy as np
@@ -19,9 +20,11 @@ from uncap.models.vision.images import decode
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPTS = {
-    "plain": "Describe this image in one short sentence.",
+    "plain": "Provide a one-sentence caption for the provided image.",
     "examples": "Here are captions of other pictures:\n{}\nWrite one short caption of this picture in the same style.",
 }
+# No reference begins so.
+_OPENING = re.compile(r"^In (this|the) (image|picture),? ((we|I) can see |there (is|are) )?")
 
 
 class Captioner:
@@ -37,7 +40,8 @@ class Captioner:
         text = self._processor.apply_chat_template(messages, add_generation_prompt=True)
         inputs = self._processor(text=text, images=[decode(image)], return_tensors="pt")
         written = self._model.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
-        return self._processor.decode(written, skip_special_tokens=True).strip().partition("\n")[0].partition(". ")[0]
+        answer = self._processor.decode(written, skip_special_tokens=True).strip()
+        return _OPENING.sub("", answer).partition("\n")[0].partition(". ")[0]
 
 
 def main() -> None:
