@@ -130,7 +130,8 @@ class Steering:
             return candidates
         written = (split(text) for text, _ in candidates)
         faults = [(self._concordance.breaks_off(words), max(0, len(words) - lengths[1])) for words in written]
-        kept = (candidate for candidate, fault in zip(candidates, faults, strict=True) if fault == min(faults))
+        least = min(faults)
+        kept = (candidate for candidate, fault in zip(candidates, faults, strict=True) if fault == least)
         return [(text, score + _REPETITION_WEIGHT * self._concordance.repetition(split(text))) for text, score in kept]
 
     def styled(self, candidates: Candidates, request: Request) -> Candidates:
