@@ -90,7 +90,7 @@ class Bundle:
     def warmed(self) -> Bundle:
         """Builds now what the first caption would."""
         if len(self.datastore):
-            self.drafter.reranker.agreement(self.datastore.sentences[:1], torch.zeros(1, dtype=torch.long))
+            _ = self.drafter.reranker
         return self
 
     def with_corrections_of(self, older: Bundle) -> Bundle:

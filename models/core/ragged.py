@@ -66,11 +66,16 @@ class Ragged:
         """The row of each value."""
         return torch.repeat_interleave(self.lengths())
 
-    def take(self, rows: Tensor) -> Ragged:
+    def places(self, rows: Tensor) -> Ragged:
+        """Where the values of these rows are."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         shifts = torch.repeat_interleave(starts - (lengths.cumsum(0) - lengths), lengths)
-        return Ragged.with_lengths(self.values[torch.arange(len(shifts)) + shifts], lengths)
+        return Ragged.with_lengths(shifts.add_(torch.arange(len(shifts))), lengths)
+
+    def take(self, rows: Tensor) -> Ragged:
+        places = self.places(rows)
+        return Ragged(self.values[places.values], places.offsets)
 
     def through(self, table: Ragged) -> Ragged:
         """Replaces each value with that row of the table."""

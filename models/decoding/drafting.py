@@ -70,37 +70,33 @@ class Drafter:
         found, regions = self._propose(seen, steering.decoding(request), style, voters)
         finals = self.corrections.final(own, known, style) if self.corrections else [None] * len(found)
         like = self.corrections.like(own, style) if self.corrections and voters else [[] for _ in found]
-        drafts = []
+        supports = [candidates[0][1] if candidates else 0.0 for candidates in found]
+        found = [self._widened(candidates, request, theirs) for candidates, theirs in zip(found, like, strict=True)]
+        if voters:
+            found, supports = self._rerank(found, voters, like)
+        drafts, familiarity = [], near.familiarity.tolist() if near else [0.0] * len(found)
         for image, (candidates, final, about) in enumerate(zip(found, finals, known, strict=True)):
-            neighbours = (voters.sentences[image], voters.weights[image]) if voters else None
-            candidates, support = self._ranked(candidates, request, neighbours, like[image])
             tags = []
             if request.keywords and (candidates or final):
                 keywords = [region.term for region in regions[image]]
-                keywords = steering.keywords(*(side.tolist() for side in neighbours)) if neighbours else keywords
+                if voters:
+                    keywords = steering.keywords(voters.sentences[image].tolist(), voters.weights[image].tolist())
                 # Where a person has had to correct the caption, its neighbours were wrong too.
                 keywords = content_words(final or candidates[0][0]) if final or not keywords else keywords
                 tags = steering.tags(keywords, request, about.facts)
-            signals = (support, float(near.familiarity[image]) if near else 0.0)
+            signals = (supports[image], familiarity[image])
             drafts.append(
                 Draft(steering.worded(candidates, request, about.facts), regions[image], signals, tags, final)
             )
         return drafts
 
-    def _ranked(
-        self,
-        found: Candidates,
-        request: Request,
-        neighbours: tuple[torch.Tensor, torch.Tensor] | None,
-        like: Candidates,
-    ) -> tuple[Candidates, float]:
-        """Also gives the support of the best. `like` are the corrections of like images, with their weights."""
+    def _widened(self, found: Candidates, request: Request, like: Candidates) -> Candidates:
+        """With the corrections of like images, and held to the length and style that are asked for."""
         if not found:
-            return [], 0.0
-        best, blocked = found[0][1], BlockList(request.decoding.blocked if like else ())
-        candidates = found + [(text, best) for text, _ in like if not blocked.hits(split(text))]
-        candidates = self.steering.styled(self.steering.fitting(candidates, request), request)
-        return self._rerank(candidates, *neighbours, like) if neighbours else (candidates, best)
+            return []
+        blocked = BlockList(request.decoding.blocked if like else ())
+        offered = [(text, found[0][1]) for text, _ in like if not blocked.hits(split(text))]
+        return self.steering.styled(self.steering.fitting(found + offered, request), request)
 
     def _propose(
         self, seen: Seen, decoding: DecodingConfig, style: int, voters: Neighbours | None
@@ -160,21 +156,25 @@ class Drafter:
         return found
 
     def _rerank(
-        self, candidates: Candidates, neighbours: torch.Tensor, weights: torch.Tensor, corrected: Candidates
-    ) -> tuple[Candidates, float]:
-        """Also gives the winner's agreement with the neighbours, and with the `corrected` captions of like images."""
-        texts = [text for text, _ in candidates]
-        votes = self.reranker.agreement(texts, neighbours)
+        self, found: Sequence[Candidates], near: Neighbours, corrected: Sequence[Candidates]
+    ) -> tuple[list[Candidates], list[float]]:
+        """Also gives each winner's agreement with its neighbours, and with the `corrected` captions of like images."""
+        texts, config = [[text for text, _ in candidates] for candidates in found], self.reranking
+        votes, unsupported = self.reranker.votes(texts, near)
         if not self.captioner:
-            votes[torch.arange(len(votes)), votes.argmax(dim=1)] *= _OWN_VOTE
-        agreement, config = votes @ weights.double(), self.reranking
-        scores = torch.tensor([score for _, score in candidates], dtype=torch.float64)
-        if config.unsupported:
-            scores -= config.unsupported * self.reranker.unsupported(texts, neighbours, weights)
-        if corrected:
-            references, shares = zip(*corrected, strict=True)
-            theirs = self.reranker.agreement_with(texts, references) @ torch.tensor(shares, dtype=torch.float64)
-            agreement = (1 - sum(shares)) * agreement + theirs
-        scored = list(zip(texts, (scores + config.weight * agreement).tolist(), agreement.tolist(), strict=True))
-        scored.sort(key=lambda candidate: -candidate[1])
-        return [(text, score) for text, score, _ in scored], scored[0][2]
+            own = votes.argmax(dim=2, keepdim=True)
+            votes.scatter_(2, own, _OWN_VOTE * votes.gather(2, own))
+        agreement = (votes * near.weights[:, None]).sum(dim=2)
+        for row, ours, like in zip(agreement, texts, corrected, strict=True):
+            if ours and like:
+                references, shares = zip(*like, strict=True)
+                theirs = self.reranker.agreement_with(ours, references) @ torch.tensor(shares, dtype=torch.float64)
+                row[: len(ours)].mul_(1 - sum(shares)).add_(theirs)
+        padded = [[score for _, score in some] + [-torch.inf] * (votes.shape[1] - len(some)) for some in found]
+        scores = torch.tensor(padded, dtype=torch.float64) - config.unsupported * unsupported
+        scores, order = (scores + config.weight * agreement).sort(dim=1, descending=True, stable=True)
+        ranked = [
+            [(ours[place], score) for place, score in zip(places[: len(ours)], row, strict=False)]
+            for ours, places, row in zip(texts, order.tolist(), scores.tolist(), strict=True)
+        ]
+        return ranked, agreement.gather(1, order[:, :1])[:, 0].tolist()

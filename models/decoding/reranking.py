@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from uncap.models.core.ragged import Ragged
+from uncap.models.decoding.consensus import Consensus, Votes
 from uncap.models.matching.datastore import Neighbours
-from uncap.models.metrics.cider import Cider
 from uncap.models.text.tokenizers import Tokenizer, Words
 from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from uncap.models.text.words import split
 
 _SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
-_SUPPORTED = 0.1
 _STYLE_SMOOTHING = 0.005
 
 
@@ -26,7 +25,7 @@ class Reranker:
         words = list(map(split, sentences))
         self._vocabulary = tokenizer.vocabulary if isinstance(tokenizer, Words) else Vocabulary.whole(words)
         self._words = Ragged.of(map(self._vocabulary.encode, words))
-        self._cider = Cider.of(self._words.padded(PAD)[0][:, None])
+        self.consensus = Consensus(self._words)
 
     @cached_property
     def _tokens(self) -> tuple[Ragged, Tensor]:
@@ -60,22 +59,15 @@ class Reranker:
         )
         return ((uses + _STYLE_SMOOTHING) / (usual + _STYLE_SMOOTHING)).log() * (1 - uses.square()).clamp(min=0)
 
-    def agreement(self, candidates: Sequence[str], neighbours: Tensor) -> Tensor:
-        """(candidates, neighbours): the CIDEr of each against each of one image's neighbours."""
-        ours = Ragged.of(self._vocabulary.encode(split(text)) for text in candidates).padded(PAD)[0]
-        return self._cider.pairwise(ours, self._words.take(neighbours).padded(PAD)[0])
-
-    def unsupported(self, candidates: Sequence[str], neighbours: Tensor, weights: Tensor) -> Tensor:
-        """(candidates,): how many of each one's words the neighbours hardly hold. Invented objects are among those."""
-        near, size = self._words.take(neighbours), len(self._vocabulary)
-        held = (near.owners() * size + near.values).unique()
-        shares = torch.bincount(held % size, weights[held // size], minlength=size)
-        ours = Ragged.of(list(set(self._vocabulary.encode(split(text)))) for text in candidates)
-        lacking = (1 - shares[ours.values] / _SUPPORTED).clamp(min=0)
-        return torch.bincount(ours.owners(), lacking, minlength=len(candidates))
+    def votes(self, candidates: Sequence[Sequence[str]], neighbours: Neighbours) -> Votes:
+        """On each image's candidates, which are padded to one number."""
+        most = max(1, *map(len, candidates))
+        texts = (text for some in candidates for text in (*some, *[""] * (most - len(some))))
+        words = Ragged.of(map(self._vocabulary.encode, map(split, texts)))
+        return self.consensus(words, neighbours.sentences, neighbours.weights)
 
     def agreement_with(self, candidates: Sequence[str], references: Sequence[str]) -> Tensor:
-        """The same against texts that the datastore does not hold, and whose words it may lack."""
+        """(candidates, references): CIDEr against texts that the datastore lacks, perhaps with new words."""
         sides = [list(map(split, texts)) for texts in (candidates, references)]
         new = {
             word for side in sides for words in side for word in words if self._vocabulary.encode([word]) == [UNKNOWN]
@@ -85,4 +77,4 @@ class Reranker:
         def encode(words: list[str]) -> list[int]:
             return [numbers.get(word, known) for word, known in zip(words, self._vocabulary.encode(words), strict=True)]
 
-        return self._cider.pairwise(*(Ragged.of(map(encode, side)).padded(PAD)[0] for side in sides))
+        return self.consensus.cider.pairwise(*(Ragged.of(map(encode, side)).padded(PAD)[0] for side in sides))

@@ -11,21 +11,26 @@ from torch.nn import functional
 
 from uncap.models.text.vocabulary import PAD
 
-_ORDERS = 4
+ORDERS = 4
 _SIGMA = 6.0
 # A run of tokens is one 64-bit number. That is exact below 65,537 tokens, and a hash above.
 _BASE = 65_537
 
 
-def _grams(tokens: Tensor) -> Tensor:
+def grams_of(tokens: Tensor) -> Tensor:
     """(..., length) tokens padded with PAD -> (..., 4, length): the run that starts at each place, or 0."""
     length = tokens.shape[-1]
-    padded = functional.pad(tokens, (0, _ORDERS), value=PAD)
+    padded = functional.pad(tokens, (0, ORDERS), value=PAD)
     grams = [tokens]
-    for order in range(1, _ORDERS):
+    for order in range(1, ORDERS):
         last = padded[..., order : order + length]
         grams.append((grams[-1] * _BASE + last) * (last != PAD))
     return torch.stack(grams, dim=-2)
+
+
+def length_penalty(gap: Tensor) -> Tensor:
+    """For the difference between two sentences' lengths."""
+    return torch.exp(-gap.double().square() / (2 * _SIGMA**2))
 
 
 def _occurrences(grams: Tensor, among: Tensor) -> Tensor:
@@ -43,17 +48,21 @@ class Cider:
     @classmethod
     def of(cls, documents: Tensor) -> Cider:
         """(documents, sentences, length) tokens. A document is an image's references, or one sentence of a corpus."""
-        ordered = _grams(documents).flatten(1).sort(dim=1).values
+        ordered = grams_of(documents).flatten(1).sort(dim=1).values
         first = functional.pad(ordered.diff(dim=1) != 0, (1, 0), value=True)
         grams, counts = torch.cat([ordered.new_zeros(1), ordered[first & (ordered != 0)]]).unique(return_counts=True)
         return cls(grams, math.log(len(documents)) - counts.double().log(), len(documents))
 
+    def look_up(self, grams: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each run's place among those of the documents, whether it is really there, and its rarity."""
+        places = torch.searchsorted(self.grams, grams).clamp(max=len(self.grams) - 1)
+        known = self.grams[places] == grams
+        return places, known, torch.where(known, self.rarity[places], math.log(self.documents))
+
     def _weigh(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The runs, how often each comes, their squared rarity, and the (..., 4) norms of the tf-idf vectors."""
-        grams = _grams(tokens)
-        places = torch.searchsorted(self.grams, grams).clamp(max=len(self.grams) - 1)
-        rarity = torch.where(self.grams[places] == grams, self.rarity[places], math.log(self.documents))
-        weights, counts = rarity.square() * (grams != 0), _occurrences(grams, grams)
+        grams = grams_of(tokens)
+        weights, counts = self.look_up(grams)[2].square() * (grams != 0), _occurrences(grams, grams)
         return grams, counts, weights, (counts * weights).sum(dim=-1).sqrt()
 
     def __call__(self, candidates: Tensor, references: Tensor) -> Tensor:
@@ -68,7 +77,7 @@ class Cider:
         overlap = (torch.minimum(counts, in_theirs) * in_theirs * (weights / counts)).sum(dim=-1)
         cosines = overlap / (norms * their_norms).clamp(min=1e-12)
         gap = (candidates != PAD).sum(dim=-1) - (references != PAD).sum(dim=-1)
-        return 10 * cosines.mean(dim=-1) * torch.exp(-gap.double().square() / (2 * _SIGMA**2))
+        return 10 * cosines.mean(dim=-1) * length_penalty(gap)
 
     def pairwise(self, candidates: Tensor, references: Tensor) -> Tensor:
         """(n, length) and (m, length) tokens -> (n, m) scores: the same as a call, in a few matrix products."""
@@ -90,4 +99,4 @@ class Cider:
             table.scatter_add_(1, columns.flatten(1), (shares * (counts >= least)).flatten(1))
             overlap += table @ (scaled * (in_theirs >= least)).T
         gap = (candidates != PAD).sum(dim=-1)[:, None] - (references != PAD).sum(dim=-1)
-        return 10 * overlap / _ORDERS * torch.exp(-gap.double().square() / (2 * _SIGMA**2))
+        return 10 * overlap / ORDERS * length_penalty(gap)

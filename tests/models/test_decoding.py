@@ -1,13 +1,18 @@
 import itertools
+import random
 from functools import partial
 
 import pytest
 import torch
 
 from uncap.models.captioners.transformer import Transformer, TransformerConfig, _FixedDecoding
+from uncap.models.core.ragged import Ragged
 from uncap.models.decoding.config import DecodingConfig
+from uncap.models.decoding.consensus import Consensus
 from uncap.models.decoding.reranking import Reranker
 from uncap.models.decoding.search import _best, beam_search
+from uncap.models.matching.datastore import Neighbours
+from uncap.models.metrics.cider import Cider
 from uncap.models.pairing.conditioning import CaptionerSpec, Conditioning
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
 from uncap.models.vision.regions import Regions
@@ -90,7 +95,22 @@ def test_a_favoured_word_is_written_for_its_own_image_alone():
 
 def test_words_that_the_neighbours_hardly_hold_are_counted():
     reranker = Reranker(["a dog dog runs", "a cat runs", "a bird"], None)
-    found = reranker.unsupported(
-        ["a dog runs", "a cat, a cat", "a bird flies"], torch.tensor([0, 1]), torch.tensor([0.96, 0.04])
-    )
-    assert found.tolist() == pytest.approx([0, 0.6, 2])
+    near = Neighbours(torch.tensor([[0, 1]]), torch.tensor([[0.96, 0.04]]), torch.zeros(1))
+    found = reranker.votes([["a dog runs", "a cat, a cat", "a bird flies"]], near).unsupported
+    assert found[0].tolist() == pytest.approx([0, 0.6, 2])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_batchs_votes_are_the_plain_cider_of_each_pair(seed):
+    chance = random.Random(seed)
+
+    def sentences(count, shortest, words):
+        return Ragged.of(chance.choices(range(4, words), k=chance.randint(shortest, 12)) for _ in range(count))
+
+    stored, written = sentences(40, 1, 8), sentences(3 * 5, 0, 9)
+    neighbours = torch.tensor([chance.sample(range(40), 7) for _ in range(3)])
+    references, candidates = stored.padded()[0], written.padded()[0].view(3, 5, 1, -1)
+    plain = Cider.of(references[:, None])(candidates, references[neighbours][:, None])
+    votes = Consensus(stored)(written, neighbours, torch.full((3, 7), 1 / 7))
+    assert plain.max() > 1
+    torch.testing.assert_close(votes.cider, plain, atol=1e-5, rtol=1e-5)
