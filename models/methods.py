@@ -99,7 +99,7 @@ class Method:
 
 class MatchedRecipe(Recipe):
     method: str = "matched"
-    corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_vocabulary=3000)
+    corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_vocabulary=3000, max_texts=200_000)
     matching: MatchingConfig = MatchingConfig(by="embeddings")
     pairing: SimulatedConfig = SimulatedConfig()
     captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)

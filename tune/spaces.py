@@ -49,6 +49,7 @@ _SHARED = (
     "matching.by",
     "matching.images",
     "matching.embedded",
+    "matching.explained",
 )
 _FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
 

@@ -32,6 +32,8 @@ class MatchingConfig(Config):
     """The most training images that matching by embeddings learns from; 0 learns from the sentences alone."""
     embedded: int | None = Field(default=3000, ge=100)
     """How many sentences pass through the encoder; a student predicts the others' embeddings. null for all."""
+    explained: float = Field(default=0.5, ge=0, le=1)
+    """Up to three times as many do, until the student explains this share of held-out embeddings' variance."""
     term_weight: float = Field(default=0.2, ge=0)
     """With `both`, how much the fit by terms adds to that by embeddings."""
 

@@ -12,7 +12,8 @@ from uncap.models.core.ragged import Ragged
 
 _RIDGE = 0.1
 _PAIR_WEIGHT = 0.7
-_BLOCK = 16_384
+_BLOCK = 2048
+_HELD_OUT = 0.1
 
 
 def covering_order(pieces: Ragged) -> Tensor:
@@ -42,29 +43,47 @@ def _tf_idf(pieces: Ragged) -> sparse.csr_array:
     return table
 
 
-def predict(pieces: Ragged, known: Tensor, embeddings: Tensor, vectors_of: Callable[[Tensor], Tensor]) -> Tensor:
-    """Every sentence's embedding, given those of the `known` ones, by kernel ridge regression.
+class Student:
+    """Kernel ridge regression over the sentences of one corpus.
 
     Two sentences are alike by their TF-IDF, and by the mean of their tokens' vectors in the tower's own table, which
     relates a token that the sample lacks to those that it has.
     """
-    table, (tokens, places) = _tf_idf(pieces), pieces.values.unique(return_inverse=True)
-    vectors, counts = vectors_of(tokens), torch.bincount(places).float()
-    vectors = functional.normalize(vectors - counts @ vectors / counts.sum(), dim=1)
-    vectors *= (len(pieces) / counts).clamp(min=1).log()[:, None] + 1
-    bags = Ragged(places, pieces.offsets)
 
-    def means(sentences: Tensor) -> Tensor:
-        some = bags.take(sentences)
-        return functional.normalize(functional.embedding_bag(some.values, vectors, some.offsets[:-1], mode="sum"))
+    def __init__(self, pieces: Ragged, vectors_of: Callable[[Tensor], Tensor]) -> None:
+        self._table, (tokens, places) = _tf_idf(pieces), pieces.values.unique(return_inverse=True)
+        vectors, counts = vectors_of(tokens), torch.bincount(places).float()
+        self._vectors = functional.normalize(vectors - counts @ vectors / counts.sum(), dim=1)
+        self._vectors *= (len(pieces) / counts).clamp(min=1).log()[:, None] + 1
+        self._bags = Ragged(places, pieces.offsets)
 
-    rows, dense, centre = table[known.numpy()], means(known), embeddings.float().mean(dim=0)
-    kernel = torch.from_numpy((rows @ rows.T).toarray()) + dense @ dense.T + _RIDGE * torch.eye(len(known))
-    duals = torch.cholesky_solve(embeddings.float() - centre, torch.linalg.cholesky(kernel))
-    used = np.unique(rows.indices)
-    table, by_column, by_mean = table[:, used], rows[:, used].T @ duals.numpy(), dense.T @ duals
-    blocks = torch.arange(len(pieces)).split(_BLOCK)
-    guesses = (torch.from_numpy(table[block.numpy()] @ by_column) + means(block) @ by_mean for block in blocks)
-    predicted = torch.cat([functional.normalize(guess + centre).half() for guess in guesses])
-    predicted[known] = embeddings
-    return predicted
+    def _means(self, sentences: Tensor) -> Tensor:
+        bags = self._bags.take(sentences)
+        return functional.normalize(functional.embedding_bag(bags.values, self._vectors, bags.offsets[:-1], mode="sum"))
+
+    def predict(self, known: Tensor, embeddings: Tensor, wanted: Tensor) -> Tensor:
+        """The embeddings of the sentences of the `wanted` numbers, given those of the `known` ones."""
+        rows, dense, centre = self._table[known.numpy()], self._means(known), embeddings.float().mean(dim=0)
+        kernel = dense @ dense.T
+        for start in range(0, len(known), _BLOCK):
+            kernel[start : start + _BLOCK] += torch.from_numpy((rows[start : start + _BLOCK] @ rows.T).toarray())
+        kernel.diagonal().add_(_RIDGE)
+        duals = torch.cholesky_solve(embeddings.float() - centre, torch.linalg.cholesky(kernel))
+        used = np.unique(rows.indices)
+        table, by_column, by_mean = self._table[:, used], rows[:, used].T @ duals.numpy(), dense.T @ duals
+        places = torch.full((len(self._bags),), -1).index_put_((known,), torch.arange(len(known)))
+        predicted = embeddings.new_empty(len(wanted), embeddings.shape[1])
+        for block, out in zip(wanted.split(_BLOCK), predicted.split(_BLOCK), strict=True):
+            guesses = torch.from_numpy(table[block.numpy()] @ by_column) + self._means(block) @ by_mean + centre
+            out[:] = torch.where(places[block, None] < 0, functional.normalize(guesses), embeddings[places[block]])
+        return predicted
+
+    def explained(self, known: Tensor, embeddings: Tensor) -> float:
+        """The share of the variance of the last tenth of these embeddings that it predicts from the others.
+
+        In the covering order, the last are the most like the sentences that were not taken.
+        """
+        cut = round(len(known) * (1 - _HELD_OUT))
+        true, centre = embeddings[cut:].float(), embeddings[:cut].float().mean(dim=0)
+        error = (self.predict(known[:cut], embeddings[:cut], known[cut:]) - true).square().sum()
+        return float(1 - error / (true - centre).square().sum().clamp(min=1e-12))

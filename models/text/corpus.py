@@ -34,6 +34,8 @@ class CorpusConfig(Config):
     """Longer sentences are skipped. In a script without spaces, two characters count as a word."""
     max_repeats: int = Field(default=20, ge=1)
     """The most copies kept of one sentence, and never more than 1 in 200 of the corpus."""
+    max_texts: int | None = Field(default=None, ge=1)
+    """The most different texts that are taken from one file of sentences, as an even sample; null for all."""
     min_count: int | None = Field(default=None, ge=1)
     """Rarer words and terms are left out. By default 5, and less in a corpus of under 4,000 sentences."""
     max_vocabulary: int = Field(default=5000, ge=1)

@@ -68,11 +68,14 @@ class VisionModel(ABC):
     reads_images: ClassVar[bool] = True
     quantises: ClassVar[bool] = False
     """Whether it can run in int8."""
+    prefers_int8: ClassVar[bool] = False
+    """Whether that costs its captions so little that it is the choice of a processor without bf16."""
 
     def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         self.identity = identity
         self.device = device
-        self.dtype = inference_dtype(precision, device, self.quantises and int8.available())
+        quantises = self.quantises and (self.prefers_int8 or precision == "int8") and int8.available()
+        self.dtype = inference_dtype(precision, device, quantises)
         self.folder = self.locate(identity)
 
     @classmethod
@@ -85,6 +88,11 @@ class VisionModel(ABC):
                 "Name a folder that holds the weights that the images were extracted with."
             )
         return folder
+
+    @classmethod
+    def operations(cls, identity: VisionIdentity) -> tuple[float, float]:
+        """Roughly, for an image and for a sentence. ResNet-50 and ViT-B/32 both take about this many a pixel."""
+        return 180_000 * identity.size**2, 0
 
     @classmethod
     @abstractmethod

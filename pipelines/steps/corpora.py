@@ -4,9 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,7 @@ from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.formats.terms import read_terms
 from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.steps.progress import count, tally
+from uncap.pipelines.stored.embeddings import text_hash
 
 log = logging.getLogger(__name__)
 
@@ -172,13 +174,21 @@ def find_terms(corpus: Corpus, kinds: TermKinds, limit: int, dictionary: Diction
     return foreign_terms(corpus, kinds, limit, dictionary, guess)
 
 
+def _sampled(records: list[Record], most: int | None) -> list[Record]:
+    """Those whose texts have the lowest hashes, so that a file that grows keeps most of its sample."""
+    if most is None or len(records) <= most:
+        return records
+    hashes = np.fromiter((text_hash(record.text) for record in records), np.int64)
+    return list(compress(records, hashes <= np.unique(hashes)[:most][-1]))
+
+
 def _read_sentences(
     files: TextFiles, recipe: Recipe, limits: Limits, excluded: Callable[[str], bool]
 ) -> tuple[Corpus, list[Record], list[Record]]:
     """The corpus, and the records of --sentences and of --pairs that it was made of."""
     skipped = Counter[str]()
 
-    def read(file: Source | None, **choice: Any) -> list[Record]:
+    def read(file: Source | None, most: int | None = None, **choice: Any) -> list[Record]:
         if file is None:
             return []
         if isinstance(file, GivenText):
@@ -188,10 +198,12 @@ def _read_sentences(
         kept = [record for record in records.kept if not any(map(excluded, record.image))]
         skipped.update(records.skipped)
         skipped["about excluded images (--exclude)"] += len(records.kept) - len(kept)
-        return kept
+        sample = _sampled(kept, most)
+        skipped["outside the sample (corpus.max_texts)"] += len(kept) - len(sample)
+        return sample
 
     styles = files.sentences if isinstance(files.sentences, Mapping) else {"": files.sentences}
-    by_style = {name: read(file, column=files.column) for name, file in styles.items()}
+    by_style = {name: read(file, recipe.corpus.max_texts, column=files.column) for name, file in styles.items()}
     loose, texts = list(chain(*by_style.values())), {name: [r.text for r in some] for name, some in by_style.items()}
     if files.pairs_column:
         paired = read(files.pairs, column=files.pairs_column, option="--pairs-column")

@@ -11,7 +11,8 @@ from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import inference_workers, nodes_of
-from uncap.models.matching.student import covering_order, predict
+from uncap.models.matching.base import MatchingConfig
+from uncap.models.matching.student import Student, covering_order
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision.encoders.base import Encoder
 from uncap.models.vision.registry import kind_of, load_encoder
@@ -22,10 +23,11 @@ log = logging.getLogger(__name__)
 
 FEW = 1000
 """Up to this many sentences, starting workers takes longer than they save."""
-_JOB = 250
+JOB = 250
+_MOST_GROWTH = 3
 
 
-class _Embedder:
+class Embedder:
     def __init__(self, identity: VisionIdentity) -> None:
         self._encoder = load_encoder(identity)
 
@@ -38,12 +40,12 @@ def _exact(encoder: Encoder, sentences: Sequence[str], cluster: Cluster | None) 
     identity, cache = encoder.identity, EmbeddingCache(encoder.identity)
     found = cache.find(sentences)
     if waiting := [sentence for sentence in sentences if sentence not in found]:
-        jobs = [waiting[start : start + _JOB] for start in range(0, len(waiting), _JOB)]
+        jobs = [waiting[start : start + JOB] for start in range(0, len(waiting), JOB)]
         results: Iterator[Tensor | Fatal] = map(encoder.embed, jobs)
         if cluster and len(waiting) > FEW:
             check_nodes(cluster, prepare=partial(kind_of(identity).locate, identity))
             workers = inference_workers(nodes_of(cluster), len(jobs), cluster.gpus)
-            results = run_on_actors(partial(_Embedder, identity), jobs, workers, cluster.wait_seconds, True, cluster)
+            results = run_on_actors(partial(Embedder, identity), jobs, workers, cluster.wait_seconds, True, cluster)
         log.info(f"Embedding {count(len(waiting), 'sentence')} with {identity.weights}.")
         with progress("Embedding sentences", len(sentences)) as advance:
             for job, embeddings in zip(jobs, results, strict=True):
@@ -56,18 +58,26 @@ def _exact(encoder: Encoder, sentences: Sequence[str], cluster: Cluster | None) 
 
 
 def embed_sentences(
-    identity: VisionIdentity, sentences: Sequence[str], most: int | None, cluster: Cluster | None
+    identity: VisionIdentity, sentences: Sequence[str], config: MatchingConfig, cluster: Cluster | None
 ) -> Tensor:
-    """(sentences, width), in float16. At most `most` pass through the encoder, whatever else the cache holds."""
+    """(sentences, width), in float16. Which of them are exact does not depend on what the cache holds."""
     # On the CPU, so that this process holds no GPU memory that the workers will want.
     encoder = load_encoder(identity, device=torch.device("cpu"))
     distinct = sorted({sentence.lower() for sentence in sentences}, key=text_hash)
-    if most is None or len(distinct) <= most:
-        embeddings = _exact(encoder, distinct, cluster)
-    else:
-        pieces = encoder.pieces(distinct)
-        known = covering_order(pieces)[:most]
-        exact = _exact(encoder, [distinct[number] for number in known.tolist()], cluster)
-        embeddings = predict(pieces, known, exact, encoder.piece_vectors)
     rows = {sentence: row for row, sentence in enumerate(distinct)}
-    return embeddings[[rows[sentence.lower()] for sentence in sentences]]
+    wanted = torch.tensor([rows[sentence.lower()] for sentence in sentences])
+    if config.embedded is None or len(distinct) <= config.embedded:
+        return _exact(encoder, distinct, cluster)[wanted]
+    pieces = encoder.pieces(distinct)
+    student, order = Student(pieces, encoder.piece_vectors), covering_order(pieces)
+    for known in (order[: times * config.embedded] for times in range(1, _MOST_GROWTH + 1)):
+        exact = _exact(encoder, [distinct[number] for number in known.tolist()], cluster)
+        if len(known) == len(distinct):
+            break
+        explained = student.explained(known, exact)
+        log.info(f"From {count(len(known), 'sentence')}, the student explains {explained:.0%} of held-out embeddings.")
+        if explained >= config.explained:
+            break
+    else:
+        log.warning("The student predicts these sentences poorly. matching.embedded=null embeds them all, more slowly.")
+    return student.predict(known, exact, wanted)

@@ -67,7 +67,7 @@ class TrainingImages:
 
 def embed(images: TrainingImages, text: Text, config: MatchingConfig, cluster: Cluster | None) -> Embeddings:
     """The images are those that have a caption, and then an even sample of the others."""
-    sentences = embed_sentences(images.vision["encoder"], text.corpus.sentences, config.embedded, cluster)
+    sentences = embed_sentences(images.vision["encoder"], text.corpus.sentences, config, cluster)
     most, partners = config.images, torch.full((len(sentences),), -1)
     typical = load_encoder(images.vision["encoder"], device=torch.device("cpu")).typical_image()
     if images.parts is None or not images.ids or not most:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,16 @@ def measures(epoch: dict[str, float]) -> str:
     return ", ".join(f"{name.replace('held_out_', 'held-out ')} {epoch[name]:.3f}" for name in names)
 
 
+def _rate(each_second: float) -> str:
+    return f"{each_second:,.0f} a second" if each_second >= 10 else f"{60 * each_second:.3g} a minute"
+
+
+class _RateColumn(ProgressColumn):
+    def render(self, task: Task) -> str:
+        speed = task.finished_speed or task.speed
+        return _rate(speed) if speed else ""
+
+
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the number done: a bar on a terminal, and a line now and then elsewhere."""
@@ -40,6 +50,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
             TextColumn(title, markup=False),
             BarColumn(),
             MofNCompleteColumn(),
+            _RateColumn(),
             TimeRemainingColumn(elapsed_when_finished=True),
         )
         with Progress(*columns, console=Console(stderr=True), speed_estimate_period=120, redirect_stdout=False) as bar:
@@ -55,8 +66,9 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         now = time.monotonic()
         first = first or (now, done)  # The rate is taken from here, to leave out start-up and earlier runs.
         if now - last_line >= _SECONDS_BETWEEN_LINES and first[1] < done < total:
-            left = (total - done) * (now - first[0]) / (done - first[1])
-            log.info(f"{title}: {done:,} of {total:,}, {timedelta(seconds=round(left))} left.")
+            speed = (done - first[1]) / (now - first[0])
+            left = timedelta(seconds=round((total - done) / speed))
+            log.info(f"{title}: {done:,} of {total:,}, {_rate(speed)}, {left} left.")
             last_line = now
 
     yield advance

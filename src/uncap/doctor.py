@@ -63,7 +63,7 @@ def _devices() -> Iterator[Finding]:
     yield Finding(
         "ok",
         "precision",
-        f"{str(inference_dtype('auto', best_device(), int8.available())).removeprefix('torch.')} for owlvit",
+        f"{str(inference_dtype('auto', best_device(), int8.available())).removeprefix('torch.')} for the encoder",
     )
 
 

@@ -1,5 +1,6 @@
 """`uncap train` and `uncap fit`. Each checks all of its input before any long work."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from uncap.arguments import at, maybe
 from uncap.cluster.claims import claimed
 from uncap.cluster.preflight import check_nodes
+from uncap.cluster.resources import nodes_of
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.options import FitOptions, Images, TrainOptions
@@ -17,6 +19,7 @@ from uncap.pipelines.formats.features import read_labels
 from uncap.pipelines.outputs.places import check_run, check_store, protect
 from uncap.pipelines.steps.choice import models_for, recipe_for, recipe_for_images, roles_of
 from uncap.pipelines.steps.corpora import TextFiles, read_corpus
+from uncap.pipelines.steps.estimate import estimate, unseen
 from uncap.pipelines.steps.given import given_images
 from uncap.pipelines.steps.plan import Plan
 from uncap.pipelines.steps.prepare import TrainingImages
@@ -25,6 +28,8 @@ from uncap.pipelines.stored.migrations import stored_recipe
 from uncap.pipelines.stored.parts import held_parts, place_for
 from uncap.pipelines.stored.runs import Run
 from uncap.pipelines.train import check_ids, plan_workers, train, training_images
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,9 @@ class Job:
                 plan_workers(cluster, workers)
             check_nodes(cluster, writes=[run.location])
             precision, sample, prune = options["precision"], options["sample"], options["prune"]
+            if run.config() is None or overwrite:
+                waiting = unseen(listing.images[:sample], models, store)
+                log.info(estimate(waiting, recipe, text.corpus, nodes_of(cluster)))
             parts = extract(
                 listing, store, models, cluster, limits=limits, precision=precision, sample=sample, prune=prune
             )

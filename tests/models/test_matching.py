@@ -1,18 +1,22 @@
 """Every matcher's contract, the corrections for hubs, reranking, the student and confidence."""
 
+import random
+import string
+import zlib
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn import functional
 
-from planted import HUB, Planted, meaning, picture_of
+from planted import HUB, Planted, direction, meaning, picture_of
 from uncap.cluster.storage import Location
+from uncap.models.matching.base import MatchingConfig
 from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.matching.embeddings import sinkhorn_hubness
 from uncap.models.matching.expansion import Expansion
 from uncap.models.matching.registry import MATCHERS
-from uncap.models.matching.student import covering_order, predict
+from uncap.models.matching.student import Student, covering_order
 from uncap.models.matching.terms import TermIndex
 from uncap.models.metrics.cider import Cider
 from uncap.models.training.examples import generator_of
@@ -105,19 +109,53 @@ def test_the_students_sample_holds_rare_tokens_and_it_predicts_the_rest():
     pieces, exact = encoder.pieces(sentences), encoder.embed(sentences)
     known = covering_order(pieces)[:100]
     assert known.max() >= len(sentences) - 12
-    cosines = (predict(pieces, known, exact[known], encoder.piece_vectors).float() * exact).sum(dim=1)
+    predicted = Student(pieces, encoder.piece_vectors).predict(known, exact[known], torch.arange(len(exact)))
+    cosines = (predicted.float() * exact).sum(dim=1)
     assert (
         cosines.mean() > 0.98 > 0.9 > (functional.normalize(exact.float().mean(dim=0), dim=0) * exact).sum(dim=1).mean()
     )
 
 
-def test_a_sentence_passes_through_the_encoder_once(monkeypatch, tmp_path):
+@pytest.fixture
+def asked(monkeypatch, tmp_path):
+    """The sentences that pass through the encoder, from an empty cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    asked, embed = [], Planted.embed
-    monkeypatch.setattr(Planted, "embed", lambda self, texts: asked.extend(texts) or embed(self, texts))
-    first = embed_sentences(Planted.identify(), ["A dog.", "a DOG.", "A cat."], None, None)
-    second = embed_sentences(Planted.identify(), ["A hat.", "A cat."], None, None)
+    sentences, embed = [], Planted.embed
+    monkeypatch.setattr(Planted, "embed", lambda self, texts: sentences.extend(texts) or embed(self, texts))
+    return sentences
+
+
+def embedded(sentences, **settings):
+    return embed_sentences(Planted.identify(), sentences, MatchingConfig(**settings), None)
+
+
+def test_a_sentence_passes_through_the_encoder_once(asked):
+    first, second = embedded(["A dog.", "a DOG.", "A cat."]), embedded(["A hat.", "A cat."])
     assert sorted(asked) == ["a cat.", "a dog.", "a hat."] and first[2].equal(second[1]) and first[0].equal(first[1])
+
+
+def test_the_sample_grows_only_where_the_student_cannot_predict_the_rest(asked, monkeypatch, caplog):
+    sentences = [form.format(*scene) for scene in SCENES for form in FORMS]
+    embedded(sentences, embedded=100)
+    assert len(asked) == 100 and not caplog.records
+
+    def unrelated(_, texts):
+        asked.extend(texts)
+        return torch.stack([direction(zlib.crc32(text.encode())) for text in texts]).half()
+
+    asked.clear()
+    monkeypatch.setattr(Planted, "embed", unrelated)
+    embedded([f"See! {sentence}" for sentence in sentences], embedded=100)
+    assert len(asked) == len(set(asked)) == 300 and "matching.embedded=null" in caplog.text
+
+
+def test_a_corpus_that_grows_keeps_nearly_all_of_its_sample(asked):
+    chance = random.Random(0)
+    sentences = [" ".join(chance.choices(string.ascii_lowercase, range(1, 27), k=8)) for _ in range(3300)]
+    embedded(sentences[:3000], embedded=500)
+    asked.clear()
+    embedded(sentences, embedded=500)
+    assert len(asked) < 100 and len(set(asked) & set(sentences[:3000])) < 25
 
 
 @pytest.mark.parametrize("kind", ["retrieval", "matched/embeddings"])

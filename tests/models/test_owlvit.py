@@ -3,13 +3,14 @@
 import pytest
 import torch
 
+from uncap.models.core import devices
 from uncap.models.core.devices import inference_dtype
 from uncap.models.core.errors import InputError
 from uncap.models.vision import int8
 from uncap.models.vision.detectors.owlvit import _DEVIATION, _MEAN
 from uncap.models.vision.int8 import Int8Linear, quantise
 from uncap.models.vision.regions import corners
-from uncap.models.vision.registry import load_detector
+from uncap.models.vision.registry import load_detector, load_vision
 from world import picture
 
 needs_int8 = pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")
@@ -52,3 +53,10 @@ def test_without_the_kernels_auto_falls_back_and_int8_is_refused():
     assert inference_dtype("auto", torch.device("cpu"), quantises=False) in (torch.float32, torch.bfloat16)
     with pytest.raises(InputError, match="Leave out --precision"):
         inference_dtype("int8", torch.device("cpu"), quantises=False)
+
+
+@needs_int8
+def test_without_bf16_only_the_encoder_is_quantised_unasked(tiny, tiny_encoder, monkeypatch):
+    monkeypatch.setattr(devices, "has_bf16", lambda _: False)
+    chosen = [load_vision(one.identity, "auto", torch.device("cpu")).dtype for one in (tiny, tiny_encoder)]
+    assert chosen == [torch.float32, torch.int8]

@@ -1,6 +1,7 @@
 """What the encoders of the CLIP and SigLIP families share. They are read as transformers saves them."""
 
 import json
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file
 from tokenizers import Encoding, Tokenizer
 from torch import Tensor
@@ -31,7 +33,7 @@ class TwoTowers(Encoder):
     """Each tower is loaded when it is first used."""
 
     files = (*VisionModel.files, "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json")
-    quantises = True
+    quantises = prefers_int8 = True
     usual: ClassVar[dict[str, dict[str, Any]]]
     """For "vision" and "text", the values that a config file may leave out."""
     causal: ClassVar[bool]
@@ -65,6 +67,19 @@ class TwoTowers(Encoder):
             preprocessing=cls.preprocessing,
             selection="whole-image-1",
         )
+
+    @classmethod
+    def operations(cls, identity: VisionIdentity) -> tuple[float, float]:
+        """Two for each token and each weight of the layers."""
+        with safe_open(cls.locate(identity) / "model.safetensors", "pt") as file:
+            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+        image, sentence = (
+            2
+            * shapes.get(f"{side}_model.embeddings.position_embedding.weight", [0])[0]
+            * sum(math.prod(shape) for name, shape in shapes.items() if name.startswith(f"{side}_model.encoder."))
+            for side in ("vision", "text")
+        )
+        return image, sentence
 
     def prepare(self, image: Image.Image) -> Tensor | None:
         if is_blank(image):

@@ -1,0 +1,62 @@
+"""What a user is told of long work, and how a very long corpus is kept short."""
+
+import logging
+import re
+
+import pytest
+
+from uncap.cluster.resources import Node
+from uncap.cluster.storage import Location
+from uncap.models.methods import make_recipe
+from uncap.models.text.corpus import Corpus
+from uncap.models.vision.registry import kind_of
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
+from uncap.pipelines.steps import estimate, progress
+from uncap.pipelines.steps.corpora import GivenText, TextFiles, read_corpus
+from world import make_pictures
+
+
+def test_a_stage_tells_its_rate_and_the_time_left(monkeypatch, caplog):
+    clock = iter([0, 100, 150])
+    with monkeypatch.context() as patched, caplog.at_level(logging.INFO, "uncap"):
+        patched.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
+        with progress.progress("Embedding", 4000) as advance:
+            advance(1000)
+            advance(2000)
+    assert caplog.messages == ["Embedding: 2,000 of 4,000, 20 a second, 0:01:40 left."]
+
+
+def test_an_encoders_operations_follow_from_its_weights(tiny_encoder):
+    layer = 4 * (32 * 32 + 32) + (2 * 32 * 64 + 64 + 32) + 4 * 32
+    identity = tiny_encoder.identity
+    assert kind_of(identity).operations(identity) == (2 * 16 * 2 * layer, 2 * 64 * 2 * layer)
+
+
+def test_the_estimate_follows_the_images_that_are_left_and_the_cores(tiny, tmp_path, monkeypatch):
+    images = list_images(Location.of(make_pictures(tmp_path, len(tiny.store) + 3)), Limits()).images
+    assert estimate.unseen(images, [tiny.identity], tiny.store.location) == {tiny.identity: 3}
+
+    monkeypatch.setattr(estimate, "_speed", lambda: 1e9)
+    recipe = make_recipe({"method": "retrieval"})
+    corpus = Corpus(["A dog runs."], recipe.corpus)
+    said = (estimate.estimate({tiny.identity: 2000}, recipe, corpus, [Node(2, 0, 0)] * n) for n in (1, 4))
+    alone, on_four = (int(re.fullmatch(r"This should take about (\d+) minutes\.", line)[1]) for line in said)
+    assert alone / on_four == pytest.approx(4, rel=0.1)
+
+
+def kept(texts, most):
+    return read_corpus(TextFiles(GivenText(texts)), make_recipe({"corpus.max_texts": most}), Limits()).corpus
+
+
+def test_a_long_corpus_is_sampled_alike_in_any_order_and_mostly_so_once_it_has_grown():
+    texts = [f"A shoe of size {number}." for number in range(1100)]
+    first = kept(texts[:1000], 300)
+    assert len(first) == 300 and first.skipped["outside the sample (corpus.max_texts)"] == 700
+    assert first.sentences == kept(texts[999::-1], 300).sentences
+    assert len(set(first.sentences) & set(kept(texts, 300).sentences)) > 250
+
+
+def test_copies_take_no_room_in_the_sample():
+    texts = [f"A shoe of size {number}." for number in range(50)]
+    assert set(kept(texts * 20, 50).sentences) == set(texts)
