@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from rows import Row, RowRunner
+from scoring import lead
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
@@ -70,8 +71,8 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
         cells = [name, str(len(runs)), f"{mean(ciders):.3f}" + (f" ± {stdev(ciders):.3f}" if len(runs) > 1 else "")]
         cells.append("{:.3f} to {:.3f}".format(*interval(each[name])))
         if against:
-            lead = each[name] - each.get(against, each[name])
-            cells.append("{:+.3f} ({:+.3f} to {:+.3f})".format(lead.mean(), *interval(lead)) if lead.any() else "")
+            differences = each[name] - each.get(against, each[name])
+            cells.append(lead(differences) if differences.any() else "")
         for column in table["columns"]:
             values = [run["figures"][column] for run in runs if column in run["figures"]]
             style = ".1%" if column.startswith(("CHAIR", "Unfinished")) else ".0%" if column in _SHARES else ".3f"

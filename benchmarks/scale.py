@@ -1,8 +1,9 @@
 """How each stage's time and memory grow with ten times the images and ten times the sentences.
 
-The stores are SYNTHETIC: the regions of a real store, repeated with noise. The sentences are real. Extraction runs a
-tiny seeded detector on tiny pictures, so that what surrounds the detector shows. Each command is a process of its own,
-and every process of its cluster is watched.
+The inputs are SYNTHETIC: a real store's features, repeated with noise, and real sentences, with others spliced from
+their halves where there are too few. A store of embeddings measures the default, and one of regions matching by terms.
+Extraction runs a tiny seeded model on tiny pictures, so that what surrounds the model shows. Each command is a process
+of its own, and every process of its cluster is watched.
 """
 
 import argparse
@@ -24,22 +25,25 @@ from PIL import Image
 from torch.nn import functional
 
 from machine import processor
-from seeded import write_tiny_owlvit
+from seeded import write_tiny_encoder, write_tiny_owlvit
 from uncap.cluster.storage import Location
+from uncap.models.vision.registry import kind_of
 from uncap.pipelines.stored.store import Store, write_shard
 
 Measures = dict[str, tuple[float, float]]
 """Stage -> its seconds, and the most memory in GB that any one process held meanwhile."""
 
 # A stage ends with the first line that starts so, or else with its command.
-TRAINING: dict[str, str | None] = {
-    "reading the corpus": "Looking for",
-    "grounding": "The images hold",
-    "matching and the bank": "Object coverage",
-    "an epoch of 5,000 sentences": "Epoch 1 of",
-    "bundle and report": None,
+PREPARING = {
+    "embeddings": {"reading the corpus": "Sentences:", "embedding and pairing": "Training matched"},
+    "terms": {
+        "reading the corpus": "Looking for",
+        "grounding": "The images hold",
+        "matching and the bank": "Object coverage",
+    },
 }
-SETTINGS = ("matching.by=terms", "training.epochs=1", "training.max_epoch=5000")
+TRAINING = {"an epoch of 5,000 sentences": "Epoch 1 of", "bundle and report": None}
+SETTINGS = ("training.epochs=1", "training.max_epoch=5000")
 
 
 def synthetic_store(real: Store, place: Location, images: int, regions: int) -> None:
@@ -68,6 +72,13 @@ def synthetic_pictures(folder: Path, count: int) -> Path:
     return folder
 
 
+def spliced(real: list[str], count: int) -> list[str]:
+    chance, words = random.Random(0), [line.split() for line in real]
+    pairs = (chance.choices(words, k=2) for _ in range(count - len(real)))
+    lines = real + [" ".join(first[: len(first) // 2] + second[len(second) // 2 :]) for first, second in pairs]
+    return chance.sample(lines, count)
+
+
 def measure(command: Sequence[object], stages: dict[str, str | None]) -> Measures:
     names, peaks, seconds = list(stages), defaultdict[str, float](float), {}
     words = [sys.executable, "-m", "uncap", *map(str, command)]
@@ -92,41 +103,45 @@ def measure(command: Sequence[object], stages: dict[str, str | None]) -> Measure
     return {name: (seconds[name], peaks[name]) for name in stages}
 
 
-def measure_all(work: Path, images: int, sentences: list[str]) -> Measures:
+def measure_all(work: Path, images: int, sentences: list[str], by: str, settings: list[str]) -> Measures:
     """`work` holds the store, and keeps the pictures for another time."""
     with tempfile.TemporaryDirectory(dir=work) as name:
         folder, store = Path(name), work / "store"
         (folder / "sentences.txt").write_text("\n".join(sentences))
-        detector = [f"{key}={value}" for key, value in write_tiny_owlvit(folder / "detector").items()]
+        if by == "terms":
+            tiny = ["--for", "object-centric", *(f"{k}={v}" for k, v in write_tiny_owlvit(folder / "model").items())]
+        else:
+            tiny = ["--encoder", str(write_tiny_encoder(folder / "model", "siglip"))]
         extract = ["extract", "--images", synthetic_pictures(work / "pictures", images), "--out", folder / "store"]
         train = ["train", "--store", store, "--sentences", folder / "sentences.txt", "--out", folder / "run"]
         caption = ["caption", "--model", folder / "run", "--store", store, "--out", folder / "captions.json"]
         return (
-            measure([*extract, *detector], {"extraction, with a tiny detector": None})
-            | measure([*extract, *detector], {"extraction again, with nothing new": None})
-            | measure([*train, *SETTINGS], TRAINING)
+            measure([*extract, *tiny], {"extraction, with a tiny model": None})
+            | measure([*extract, *tiny], {"extraction again, with nothing new": None})
+            | measure([*train, f"matching.by={by}", *SETTINGS, *settings], PREPARING[by] | TRAINING)
             | measure(caption, {"captioning the store": None})
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", type=Path, required=True, help="a real store, to take regions from")
-    parser.add_argument("--sentences", type=Path, required=True, help="about 200,000, one a line")
+    parser.add_argument("--store", type=Path, required=True, help="a real store, to take features from")
+    parser.add_argument("--sentences", type=Path, required=True, help="one a line")
+    parser.add_argument("--corpus", type=int, default=1_000_000, help="the sentences of the large run")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--regions", type=int, default=48, help="of each image")
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    lines, found = arguments.sentences.read_text().splitlines(), []
-    random.Random(0).shuffle(lines)
+    lines, found = spliced(arguments.sentences.read_text().splitlines(), arguments.corpus), []
+    real = Store.open(Location.of(arguments.store))
+    by = "terms" if kind_of(real.model).role == "detector" else "embeddings"
     for part in (10, 1):
         work, images = arguments.work.absolute() / str(arguments.images // part), arguments.images // part
-        synthetic_store(
-            Store.open(Location.of(arguments.store)), Location.of(work / "store"), images, arguments.regions
-        )
-        found.append(measure_all(work, images, lines[: len(lines) // part]))
+        synthetic_store(real, Location.of(work / "store"), images, arguments.regions)
+        found.append(measure_all(work, images, lines[: len(lines) // part], by, arguments.settings))
         print(found[-1], file=sys.stderr)
-    print(f"{processor()}. Synthetic stores of {arguments.regions} regions an image.\n")
+    print(f"{processor()}. Synthetic inputs, matched by {by}.\n")
     print("| stage | seconds, small | large | ratio | GB, small | large | ratio |\n" + "|---" * 7 + "|")
     for stage, (seconds, memory) in found[0].items():
         later, more = found[1][stage]

@@ -9,6 +9,7 @@ from sets import DataSet
 from uncap.cluster.storage import Location
 from uncap.models.metrics import toolkit
 from uncap.models.metrics.graphs import graph_scores
+from uncap.models.metrics.intervals import interval
 from uncap.models.metrics.wmd import word_movers
 from uncap.models.text.english import PREPOSITIONS
 from uncap.models.text.words import split
@@ -52,6 +53,11 @@ class Scorer:
         figures |= word_movers(captions, self.texts) if "WMD" in slow else {}
         figures |= graph_scores(captions, self.texts) if "Graph" in slow and self.language == "en" else {}
         return {"figures": figures, "each": list(scores.cider.values()), "captions": captions}
+
+
+def lead(differences: np.ndarray) -> str:
+    """The mean of each image's difference in CIDEr, and its interval."""
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(differences.mean(), *interval(differences))
 
 
 def sure_over_unsure(ciders: list[float], confidences: list[float]) -> float:

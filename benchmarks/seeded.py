@@ -1,4 +1,4 @@
-"""An OWL-ViT with seeded weights, for where the published ones cannot be had. It sees nothing true."""
+"""Vision models with seeded weights, for where the published ones cannot be had. They see nothing true."""
 
 import json
 from pathlib import Path
@@ -37,16 +37,15 @@ def write_tiny_owlvit(folder: Path) -> dict[str, str | int]:
     return {"detector.weights": str(folder), "detector.size": 128, "detector.regions": 6}
 
 
-def write_tiny_encoder(folder: Path, family: str) -> Path:
-    """A "siglip" or a "clip", as transformers saves it, whose tokens are bytes."""
+def write_encoder(folder: Path, family: str, tower: dict[str, int], picture: dict[str, int]) -> Path:
+    """A "siglip" or a "clip", as transformers saves it, whose tokens are bytes. Sizes left out are the base model's."""
     import tokenizers
     import transformers
 
     torch.manual_seed(0)
-    tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     text = tower | {"vocab_size": 258, "max_position_embeddings": 64, "pad_token_id": 0, "eos_token_id": 1}
     config = transformers.AutoConfig.for_model(
-        family, text_config=text | {"bos_token_id": None}, vision_config=tower | {"image_size": 32, "patch_size": 8}
+        family, text_config=text | {"bos_token_id": None}, vision_config=tower | picture
     )
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     alphabet = ["<pad>", "<eos>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
@@ -57,3 +56,8 @@ def write_tiny_encoder(folder: Path, family: str) -> Path:
     (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
     return folder
+
+
+def write_tiny_encoder(folder: Path, family: str) -> Path:
+    tower = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return write_encoder(folder, family, tower, {"image_size": 32, "patch_size": 8})

@@ -6,42 +6,61 @@ copies those, so the other shows none.
 
 import random
 import re
+import tempfile
 import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+import uncap
+from machine import processor
 from rows import Row, RowRunner
 from scoring import Scorer
 from sets import parser_with_sets, read_sets
+from timing import seconds
+from uncap.cluster.storage import Location
+from uncap.models.bundle import Bundle
 from uncap.models.metrics.intervals import interval
 from uncap.models.vision.images import decode
+from uncap.pipelines.stored.bundles import write_bundle
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPTS = {
     "plain": "Provide a one-sentence caption for the provided image.",
     "examples": "Here are captions of other pictures:\n{}\nWrite one short caption of this picture in the same style.",
 }
+_BATCH = 15
 # No reference begins so.
 _OPENING = re.compile(r"^In (this|the) (image|picture),? ((we|I) can see |there (is|are) )?")
 
 
 class Captioner:
-    """In its fastest setting: one tile of the image, and greedy decoding."""
+    """In its fastest setting: batches, one tile of each image, and greedy decoding."""
 
-    def __init__(self) -> None:
-        self._processor = AutoProcessor.from_pretrained(MODEL, do_image_splitting=False)
-        self._model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=torch.float32).eval()
+    def __init__(self, dtype: str) -> None:
+        self._processor = AutoProcessor.from_pretrained(MODEL, do_image_splitting=False, padding_side="left")
+        self._model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=dtype).eval()
 
     @torch.inference_mode()
-    def __call__(self, image: bytes, prompt: str) -> str:
-        messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
-        text = self._processor.apply_chat_template(messages, add_generation_prompt=True)
-        inputs = self._processor(text=text, images=[decode(image)], return_tensors="pt")
-        written = self._model.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
-        answer = self._processor.decode(written, skip_special_tokens=True).strip()
-        return _OPENING.sub("", answer).partition("\n")[0].partition(". ")[0]
+    def __call__(self, files: Sequence[Path], prompts: Sequence[str]) -> list[str]:
+        chats = [[{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}] for text in prompts]
+        texts = self._processor.apply_chat_template(chats, add_generation_prompt=True)
+        images = [[decode(file.read_bytes())] for file in files]
+        inputs = self._processor(text=texts, images=images, padding=True, return_tensors="pt")
+        written = self._model.generate(**inputs, max_new_tokens=24, do_sample=False)[:, inputs["input_ids"].shape[1] :]
+        answers = self._processor.batch_decode(written, skip_special_tokens=True)
+        return [_OPENING.sub("", answer.strip()).partition("\n")[0].partition(". ")[0] for answer in answers]
+
+
+def our_rate(bundle: Bundle, files: Sequence[Path]) -> float:
+    """Images a second from files to captions, in this process, with the model loaded."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_bundle(bundle, Location.of(folder) / "model")
+        return len(files) / seconds(partial(uncap.load(f"{folder}/model").caption, files), turns=1)[0]
 
 
 def main() -> None:
@@ -49,25 +68,30 @@ def main() -> None:
     parser.add_argument("names", nargs="+", metavar="SET")
     parser.add_argument("--sample", type=int, default=30)
     parser.add_argument("--prompt", choices=PROMPTS, default="plain")
-    arguments, theirs, runner = parser.parse_args(), Captioner(), RowRunner()
+    parser.add_argument("--dtype", default="float32", help="SmolVLM's; bfloat16 is faster where the processor has it")
+    arguments, runner = parser.parse_args(), RowRunner()
+    theirs, figures = Captioner(arguments.dtype), "{:.3f} ({:.3f} to {:.3f})".format
     for name in arguments.names:
         data, chance = read_sets(arguments)[name], random.Random(0)
         data.require("encoder")
-        scorer, sentences = Scorer(data), data.path("sentences").read_text().splitlines()
-        captions, *_ = runner.captions(Row(data, {"seed": 0}), scorer)
-        sample, start = chance.sample(range(len(captions)), arguments.sample), time.process_time()
-        ours = np.array(scorer(captions)["each"])[sample]
+        scorer, sentences, row = Scorer(data), data.path("sentences").read_text().splitlines(), Row(data, {"seed": 0})
+        captions, *_ = runner.captions(row, scorer)
+        sample = chance.sample(range(len(captions)), arguments.sample)
+        ours, files = np.array(scorer(captions)["each"])[sample], [data.path("test") / scorer.ids[n] for n in sample]
+        prompts = [PROMPTS[arguments.prompt].format("\n".join(chance.sample(sentences, 3))) for _ in sample]
+        theirs(files[:1], prompts[:1])
+        start = time.perf_counter()
+        written = [
+            text for at in range(0, len(files), _BATCH) for text in theirs(files[at:][:_BATCH], prompts[at:][:_BATCH])
+        ]
+        their_rate, rate = len(files) / (time.perf_counter() - start), our_rate(runner.bundle(row), files)
         # The other images keep their captions, so that CIDEr weighs words by the whole set's references.
-        for place in sample:
-            prompt = PROMPTS[arguments.prompt].format("\n".join(chance.sample(sentences, 3)))
-            captions[place] = theirs((data.path("test") / scorer.ids[place]).read_bytes(), prompt)
-        seconds, each = (time.process_time() - start) / len(sample), np.array(scorer(captions)["each"])[sample]
-        figures = "{:.3f} ({:.3f} to {:.3f})".format
+        for place, text in zip(sample, written, strict=True):
+            captions[place] = text
+        each = np.array(scorer(captions)["each"])[sample]
         print(f"{name}: SmolVLM {figures(each.mean(), *interval(each))}, ours {figures(ours.mean(), *interval(ours))}.")
-        print(
-            f"  {seconds:.1f} CPU seconds an image. For example: {' | '.join(captions[n] for n in sample[:4])}",
-            flush=True,
-        )
+        print(f"  Images a second: {their_rate:.2f} and {rate:.2f}, or {rate / their_rate:.1f}×, on {processor()}.")
+        print(f"  For example: {' | '.join(written[:4])}", flush=True)
 
 
 if __name__ == "__main__":

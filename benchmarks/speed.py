@@ -1,32 +1,28 @@
-"""Each kind of work beside the plain way to do it, on the same cores or GPU. The two sides take turns."""
+"""Detection, training and search beside the plain way to do them, on the same cores or GPU. The sides take turns."""
 
 import argparse
 import copy
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import median
 
 import torch
 
 import plain
-from machine import processor
 from seeded import write_owlvit
+from timing import DEVICE, Line, peak, print_table, seconds
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.captioners.transformer import Transformer
-from uncap.models.core.devices import best_device
 from uncap.models.decoding.config import DecodingConfig
 from uncap.models.matching.base import Seen
 from uncap.models.methods import Recipe, make_recipe
 from uncap.models.vision.detectors.base import Detector, DetectorConfig
-from uncap.models.vision.int8 import Int8Linear, quantise
 from uncap.models.vision.registry import identify
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
@@ -37,23 +33,6 @@ from uncap.pipelines.stored.bundles import write_bundle
 from uncap.pipelines.stored.parts import Parts
 from uncap.pipelines.stored.store import Store
 from uncap.pipelines.train import prepare
-
-DEVICE = best_device()
-Line = tuple[str, str, float, float]
-"""The work, its unit, the baseline's figure and ours."""
-
-
-def seconds(*sides: Callable[[], object], turns: int = 3) -> list[float]:
-    """Each side's median time, after a turn to warm up."""
-    times: list[list[float]] = [[] for _ in sides]
-    for _ in range(turns + 1):
-        for side, taken in zip(sides, times, strict=True):
-            start = time.perf_counter()
-            side()
-            if DEVICE.type == "cuda":
-                torch.cuda.synchronize()
-            taken.append(time.perf_counter() - start)
-    return [median(taken[1:]) for taken in times]
 
 
 def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
@@ -66,7 +45,7 @@ def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
     yield (
         f"the detector, against the {str(detector.dtype).removeprefix('torch.')} peak",
         "GOP/s",
-        peak(detector),
+        peak(detector.dtype),
         work(detector) * len(files) / taken,
     )
 
@@ -75,17 +54,6 @@ def work(detector: Detector) -> float:
     """Billions of operations in the matrix products of one image: patches, twelve layers and the class head."""
     tokens, width = (detector.identity.size // 32) ** 2 + 1, 768
     return 2e-9 * tokens * width * (3 * 32 * 32 + 12 * (12 * width + 2 * tokens) + 512)
-
-
-def peak(detector: Detector) -> float:
-    """Billions of operations a second in one large product, in the detector's precision."""
-    side = 8192 if DEVICE.type == "cuda" else 3072
-    matrix = torch.randn(side, side, device=DEVICE)
-    if detector.dtype == torch.int8:
-        product = partial(Int8Linear(*quantise(matrix), matrix[0]).multiply, matrix.abs().to(torch.uint8))
-    else:
-        product = partial(torch.mm, *[matrix.to(detector.dtype)] * 2)
-    return 2e-9 * side**3 / min(seconds(*[product] * 3))
 
 
 def prepared_for(recipe: Recipe, store: Store, sentences: Path) -> Prepared:
@@ -126,7 +94,7 @@ def searching(bundle: Bundle, store: Store) -> Iterator[Line]:
     slow.captioner.begin = partial(plain.Uncached, captioner)
 
     def one_by_one() -> list[str]:
-        return [slow.search(conditioning[n : n + 1], config)[0][0][0] for n in range(count)]
+        return [slow.drafter.search(conditioning[n : n + 1], config)[0][0][0] for n in range(count)]
 
     def together() -> list[str]:
         return [beams[0][0] for beams in bundle.drafter.search(conditioning, config)]
@@ -148,12 +116,6 @@ def cold_start(model: Path, weights: Path, image: ImageFile) -> Iterator[Line]:
     yield "the first caption, against loading the detector", "s", theirs, ours
 
 
-def on_ray(images: Path, folder: Path) -> Iterator[Line]:
-    import workers
-
-    yield "extraction on Ray Data, against a plain loop", "images/s", *workers.extraction_rates(images, str(folder))
-
-
 def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[Line]:
     if arguments.seeded:
         write_owlvit(folder / "weights", {}, {})
@@ -167,8 +129,6 @@ def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[Line]:
     write_bundle(bundle := trained(store, arguments.sentences), Location.of(folder / "model"))
     yield from searching(bundle, store)
     yield from cold_start(folder / "model", extractor.model.folder, images[0])
-    if not arguments.without_ray:
-        yield from on_ray(arguments.images, folder / "on-ray")
 
 
 def main() -> None:
@@ -176,13 +136,9 @@ def main() -> None:
     parser.add_argument("--images", type=Path, required=True, help="a folder of 128 photographs or more")
     parser.add_argument("--sentences", type=Path, required=True)
     parser.add_argument("--seeded", action="store_true", help="seeded weights for the detector: nothing is downloaded")
-    parser.add_argument("--without-ray", action="store_true", help="leave out the one row that needs it")
     arguments = parser.parse_args()
-    print(torch.cuda.get_device_name() if DEVICE.type == "cuda" else processor())
-    print("\n| work | unit | baseline | uncap | ratio |\n" + "|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, unit, theirs, ours in measure(arguments, Path(folder)):
-            print(f"| {name} | {unit} | {theirs:.4g} | {ours:.4g} | {ours / theirs:.2f}× |", flush=True)
+        print_table(measure(arguments, Path(folder)))
 
 
 if __name__ == "__main__":

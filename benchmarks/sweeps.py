@@ -12,10 +12,9 @@ from scipy.stats import spearmanr
 
 import uncap
 from rows import Row, RowRunner
-from scoring import Scorer
+from scoring import Scorer, lead
 from sets import parser_with_sets, read_sets
 from uncap.cluster.storage import Location
-from uncap.models.metrics.intervals import interval
 from uncap.pipelines.stored.bundles import read_bundle
 
 
@@ -37,8 +36,8 @@ def main() -> None:
 
     swept, runner = cider_of(folder / "model"), RowRunner()
     usual = np.mean([scorer(runner.captions(Row(data, {"seed": n}), scorer)[0])["each"] for n in range(3)], axis=0)
-    lead = "{:+.3f} ({:+.3f} to {:+.3f})".format((swept - usual).mean(), *interval(swept - usual))
-    print(f"CIDEr of the sweep's model {swept.mean():.3f}, of three seeds of the default {usual.mean():.3f}: {lead}.")
+    print(f"CIDEr of the sweep's model {swept.mean():.3f}, of three seeds of the default {usual.mean():.3f}.")
+    print(f"Its lead: {lead(swept - usual)}.")
     trials = [t for t in csv.DictReader((folder / "trials.csv").read_text().splitlines()) if t["state"] == "complete"]
     scores = sorted((float(t["objective"]), cider_of(folder / "trials" / t["trial"] / "model").mean()) for t in trials)
     print("objective, CIDEr:", "; ".join(f"{ours:.3f}, {theirs:.3f}" for ours, theirs in scores))

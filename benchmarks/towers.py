@@ -1,0 +1,105 @@
+"""The encoder's two towers beside plain fp32 transformers, and beside the fastest matrix product of this machine.
+
+With --runtimes, also beside OpenVINO and ONNX Runtime: pip install openvino onnx onnxruntime.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from transformers import AutoModel, SiglipImageProcessorPil
+
+from seeded import write_encoder
+from timing import DEVICE, Line, peak, print_table, seconds
+from uncap.cluster.storage import Location
+from uncap.models.vision.encoders.base import EncoderConfig
+from uncap.models.vision.encoders.two_towers import TwoTowers
+from uncap.models.vision.registry import identify_encoder, load_encoder
+from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.sources import list_images
+from uncap.pipelines.steps.extraction import extract_files
+
+_BATCH = 64 if DEVICE.type == "cuda" else 8
+
+
+class Pooled(nn.Module):
+    """A tower of transformers, from one tensor to one tensor."""
+
+    def __init__(self, tower: nn.Module) -> None:
+        super().__init__()
+        self.tower = tower
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.tower(inputs).pooler_output
+
+
+def in_batches(run: Callable[[Tensor], object], inputs: Callable[[], Tensor]) -> None:
+    with torch.inference_mode():
+        for batch in inputs().split(_BATCH):
+            run(batch.to(DEVICE))
+
+
+def runtimes(tower: Pooled, example: Tensor) -> Iterator[tuple[str, Callable[[Tensor], object]]]:
+    """Each in its own default precision, which for OpenVINO is bf16 where the processor has it."""
+    import onnxruntime
+    import openvino
+
+    with tempfile.TemporaryDirectory() as folder:
+        torch.onnx.export(tower, (example,), file := f"{folder}/tower.onnx", input_names=["inputs"], dynamo=False)
+        threads = torch.get_num_threads()
+        compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_NUM_THREADS": threads})
+        yield "OpenVINO", lambda batch: compiled(batch.numpy())
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(file, options)
+        yield "ONNX Runtime", lambda batch: session.run(None, {"inputs": batch.numpy()})
+
+
+def measure(encoder: TwoTowers, arguments: argparse.Namespace) -> Iterator[Line]:
+    images = list_images(Location.of(arguments.images), Limits()).images[: 2 * _BATCH]
+    sentences = arguments.sentences.read_text().lower().splitlines()[: 8 * _BATCH]
+    model, processor = AutoModel.from_pretrained(encoder.folder).to(DEVICE), SiglipImageProcessorPil()
+
+    def pixels() -> Tensor:
+        pictures = [Image.open(image.file.local).convert("RGB") for image in images]
+        return processor(images=pictures, return_tensors="pt").pixel_values
+
+    def tokens() -> Tensor:
+        return torch.tensor([one.ids for one in encoder.tokenizer.encode_batch(sentences)])
+
+    sides = (
+        ("images", len(images), model.vision_model, pixels, lambda: list(extract_files(encoder, images, Limits()))),
+        ("sentences", len(sentences), model.text_model, tokens, partial(encoder.embed, sentences)),
+    )
+    for (name, count, tower, inputs, ours), operations in zip(sides, encoder.operations(encoder.identity), strict=True):
+        others = {"fp32 transformers": Pooled(tower).eval()}
+        others |= runtimes(Pooled(tower).eval(), inputs()[:_BATCH]) if arguments.runtimes else {}
+        taken, *theirs = seconds(ours, *(partial(in_batches, run, inputs) for run in others.values()))
+        for other, their_time in zip(others, theirs, strict=True):
+            yield f"{name}, against {other}", f"{name}/s", count / their_time, count / taken
+        precision = str(encoder.dtype).removeprefix("torch.")
+        yield f"{name}, against the {precision} peak", "GOP/s", peak(encoder.dtype), 1e-9 * operations * count / taken
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, required=True, help="a folder of 128 photographs or more")
+    parser.add_argument("--sentences", type=Path, required=True)
+    parser.add_argument("--seeded", action="store_true", help="seeded weights of the same sizes: nothing is downloaded")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--runtimes", action="store_true")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        weights = str(write_encoder(Path(folder), "siglip", {}, {})) if arguments.seeded else None
+        encoder = load_encoder(identify_encoder(EncoderConfig(weights=weights)), arguments.precision)
+        assert isinstance(encoder, TwoTowers)
+        print_table(measure(encoder, arguments))
+
+
+if __name__ == "__main__":
+    main()
