@@ -18,7 +18,9 @@ from uncap.models.text.words import split
 from uncap.models.vision.base import Features
 from uncap.models.vision.regions import Regions
 
-_RETRIEVAL = RerankingConfig(neighbours=10)
+_BY_TERMS = RerankingConfig(neighbours=10)
+# An encoder's nearest ten agree more than people do, and would reward a model for trusting it too far.
+_BY_EMBEDDINGS = RerankingConfig(neighbours=40, hub_weight=0.75)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Judge:
         datastore = SentenceDatastore.of(held_out, len(held_out.corpus))
         grounding = held_out.terms.grounding if held_out.terms else None
         batches = ({role: Regions.stack([regions]) for role, regions in image.items()} for image in images)
-        nearest = (datastore.neighbours(Seen(batch, grounding), _RETRIEVAL).sentences[0] for batch in batches)
+        asked = _BY_EMBEDDINGS if held_out.embeddings else _BY_TERMS
+        nearest = (datastore.neighbours(Seen(batch, grounding), asked).sentences[0] for batch in batches)
         return cls.with_references(images, [[datastore.sentences[n] for n in row.tolist()] for row in nearest])
 
     @classmethod

@@ -31,13 +31,13 @@ UNTRAINED: dict[str, Any] = {
     "reranking.hub_weight": {"low": 0.2, "high": 1.0},
     "decoding.beams": {"low": 8, "high": 64, "log": True},
 }
+# How far reranking trusts the matcher is left out, since the objective rests on the same matcher.
 BY_EMBEDDINGS: dict[str, Any] = {
+    "training.epochs": {"low": 4, "high": 14},
     "training.learning_rate": {"low": 2e-3, "high": 1e-2, "log": True},
     "captioner.feature_noise": {"low": 0.0, "high": 1.5},
     "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
-    "reranking.temperature": UNTRAINED["reranking.temperature"],
-    "reranking.weight": {"low": 2.0, "high": 20.0, "log": True},
 }
 # Trials share one corpus, one list of terms and one set of embeddings.
 _SHARED = (

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import subprocess
 import tarfile
@@ -124,6 +125,24 @@ def test_what_is_missing_is_said_before_any_work(site, photos):
     assert f"the node {OTHER} cannot take part: /mnt/store is not the same folder" in said and "Detecting" not in said
     train = ["uncap", "train", "--store", f"{BUCKET}/run/store", "--sentences", f"{BUCKET}/sentences.txt"]
     assert "there is room for 2" in ended(site.submit(*train, "--out", f"{BUCKET}/wide", "--workers", 3), False)
+
+
+def test_the_papers_job_trains_and_scores_both_at_a_tiny_size(site, s3, tiny, world, tmp_path):
+    for side in ("images", "test"):
+        s3.upload(tiny.images, f"data/{side}")
+    s3.upload(world.sentences, "data/sentences.txt")
+    references = {file.name: ["A black dog with a ball."] for file in tiny.images.iterdir()}
+    Location.of(f"{BUCKET}/data/references.json").write(json.dumps(references).encode())
+    job = yaml.safe_load((ROOT / "cluster" / "papers" / "job.yaml").read_text())
+    small = "captioner.width=32 captioner.feed_forward=32 training.epochs=1 training.self_critical_epochs=1"
+    job["env_vars"] |= {"RUNS": "object-centric sre-fine", "EXTRACT": " ".join(site.detector), "TRAIN": small}
+    (file := tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    said = ended(site.submit("bash", "run.sh", f"{BUCKET}/data", f"{BUCKET}/papers", environment=file))
+    assert len(re.findall(r"^CIDEr\s", said, re.MULTILINE)) == 2, said
+    ours, theirs = (
+        read_bundle(Location.of(f"{BUCKET}/papers/{name}")).recipe for name in ("object-centric", "sre-fine")
+    )
+    assert (ours.pairing.richer, ours.pairing.attributes, theirs.captioner.views) == ("add", True, 30)
 
 
 def test_a_node_without_uncap_is_named_and_a_job_that_brings_it_outlives_that_node(site, s3, photos, tiny, tmp_path):
