@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uncap.models.captioners.linear import Linear
 from uncap.models.core.devices import for_changing_lengths
 
 
@@ -13,9 +14,9 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.out = Linear(width, width)
 
     def project_kv(self, states: Tensor) -> Tensor:
         """(batch, n, width) -> keys and values, (2, batch, heads, n, width / heads)."""
@@ -23,6 +24,8 @@ class Attention(nn.Module):
 
     def forward(self, states: Tensor, memory: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
         """(batch, m, width) attends to what `project_kv` gave, with its (batch, n) mask."""
+        if memory.shape[3] == 1 and torch.is_inference_mode_enabled():  # All attend to that one, whatever they ask.
+            return self.out(memory[1].flatten(1))[:, None].expand_as(states)
         queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         mask = None if mask is None else mask[:, None, None, :]
         if torch.is_autocast_enabled("cpu"):  # In bf16, a CPU's attention is several times slower.

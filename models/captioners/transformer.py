@@ -8,13 +8,14 @@ from typing import Any, Self, cast
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 
 from uncap.models.captioners.attention import Attention
 from uncap.models.captioners.base import BATCH, Captioner, Decoding, in_steps, never_empty
 from uncap.models.captioners.captured import captured
 from uncap.models.captioners.dropout import Dropout
+from uncap.models.captioners.linear import Linear
 from uncap.models.core.config import Config
+from uncap.models.core.private_torch import linear
 from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditioning
 
 _RANKS = 32
@@ -91,9 +92,9 @@ class DecoderLayer(nn.Module):
 def _feed_forward(config: TransformerConfig) -> nn.Sequential:
     return nn.Sequential(
         nn.LayerNorm(config.width),
-        nn.Linear(config.width, config.feed_forward),
+        Linear(config.width, config.feed_forward),
         nn.ReLU(inplace=True),
-        nn.Linear(config.feed_forward, config.width),
+        Linear(config.feed_forward, config.width),
     )
 
 
@@ -138,7 +139,7 @@ class Transformer(Captioner):
         return self.dropout(self.embedding(tokens) * width**0.5 + torch.cat([angles.sin(), angles.cos()], dim=-1))
 
     def predict(self, states: Tensor) -> Tensor:
-        return functional.linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
+        return linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
 
     def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
         memories, mask = self.encode(conditioning)
@@ -159,20 +160,24 @@ class _CachedDecoding(Decoding):
         self.captioner = captioner
         self.memories, self.mask = captioner.encode(conditioning)
         _, images, heads, _, size = self.memories[0].shape
-        self.cache = self.memories[0].new_empty(len(self.memories), 2, images * beams, heads, max_length, size)
+        # Word by word, so that no memory is touched beyond the words so far. Beams are reordered into the spare.
+        shape = (2, max_length, len(self.memories), images * beams, 2, heads, size)
+        self.cache, self.spare = self.memories[0].new_empty(shape)
         self.length = 0
 
     def step(self, tokens: Tensor) -> Tensor:
         states = self.captioner.embed(tokens, tokens.new_full((1,), self.length))
         self.length += 1
-        for layer, memory, cache in zip(self.captioner.decoder, self.memories, self.cache, strict=True):
-            states = layer(states, memory, self.mask, cache[:, : tokens.numel(), :, : self.length])
+        caches = self.cache[: self.length, :, : tokens.numel()].permute(1, 3, 2, 4, 0, 5)
+        for layer, memory, cache in zip(self.captioner.decoder, self.memories, caches, strict=True):
+            states = layer(states, memory, self.mask, cache)
         return self.captioner.predict(states)
 
     def follow(self, images: Tensor, parents: Tensor) -> None:
         rows = (images[:, None] * parents.shape[1] + parents).flatten()
-        used = self.cache[..., : self.length, :]
-        used[:, :, : len(rows)] = used.index_select(2, rows)
+        for old, new in zip(*(both[: self.length].flatten(0, 1) for both in (self.cache, self.spare)), strict=True):
+            torch.index_select(old, 0, rows, out=new[: len(rows)])
+        self.cache, self.spare = self.spare, self.cache
         if len(images) < len(self.mask):
             self.memories = [memory[:, images] for memory in self.memories]
             self.mask = self.mask[images]

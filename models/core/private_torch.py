@@ -6,9 +6,11 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 CHANGED = (AttributeError, RuntimeError, TypeError)
 """What a call raises once torch has renamed it or changed its arguments."""
+_MANY = 96
 _FUSED = {
     None: ("none", ""),
     "gelu": ("gelu", "none"),
@@ -37,6 +39,14 @@ def packed_linear(weight: Tensor, bias: Tensor, activation: str | None = None) -
         layer(weight[:1])
         return layer
     return None
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """For inference on many rows, by oneDNN: on AMD's AVX-512, torch's usual product has half its speed."""
+    if rows.is_cpu and rows.numel() >= _MANY * rows.shape[-1] and torch.is_inference_mode_enabled():
+        with suppress(*CHANGED):
+            return _packed_product(weight, bias, *_FUSED[None], rows)
+    return functional.linear(rows, weight, bias)
 
 
 def packed_int8_product(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:

@@ -151,7 +151,7 @@ class Subwords(Tokenizer):
         return Ragged(encoded.values + FIRST_TOKEN, encoded.offsets)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return " ".join("".join(self._pieces[token] for token in tokens).split())
+        return " ".join("".join([self._pieces[token] for token in tokens]).split())
 
     @cached_property
     def inside_words(self) -> Tensor:
