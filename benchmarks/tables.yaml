@@ -15,10 +15,6 @@ shared:
     default: {}
   paired: &paired
     supervised: {pairs: only, seeds: 1}
-  detected: &detected
-    by terms: {<<: *terms, seeds: 1}
-    object-centric: {method: object-centric, seeds: 1}
-    sre-fine: {method: sre-fine, seeds: 1}
 tables:
   flickr8k: &headline
     set: flickr8k
@@ -26,10 +22,10 @@ tables:
     against: default
     columns: [second half, Bleu_4, Distinct, Copied, Sure half]
     rows: {<<: [*paired, *ways]}
-  aerial: &field {<<: *headline, set: aerial, rows: {<<: [*detected, *paired, *ways]}}
-  birds: {<<: *field, set: birds}
+  aerial: {<<: *headline, set: aerial}
+  birds: {<<: *headline, set: birds}
   fashion:
-    <<: *field
+    <<: *headline
     set: fashion
     columns: [second half, Bleu_4, Distinct, Copied, Sure half, Strangers]
     sizes: {strangers: birds}
@@ -94,7 +90,22 @@ tables:
       matched: {}
       matched, no guidance: {reranking.guidance: 0, seeds: 1}
       object-centric: {method: object-centric}
-      sre-fine: {method: sre-fine, seeds: 1}
+  terms-fields:
+    set: coco
+    seeds: 1
+    sizes: *terms
+    columns: [second half, Bleu_4, Distinct]
+    rows:
+      COCO, sre-fine: {method: sre-fine}
+      aerial, matched: {set: aerial}
+      aerial, object-centric: {set: aerial, method: object-centric}
+      aerial, sre-fine: {set: aerial, method: sre-fine}
+      birds, matched: {set: birds}
+      birds, object-centric: {set: birds, method: object-centric}
+      birds, sre-fine: {set: birds, method: sre-fine}
+      fashion, matched: {set: fashion}
+      fashion, object-centric: {set: fashion, method: object-centric}
+      fashion, sre-fine: {set: fashion, method: sre-fine}
   coco-detr:
     set: coco-detr
     seeds: 1

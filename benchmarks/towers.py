@@ -1,6 +1,7 @@
 """The encoder's two towers beside plain fp32 transformers, and beside the fastest matrix product of this machine.
 
-With --runtimes, also beside OpenVINO and ONNX Runtime: pip install openvino onnx onnxruntime.
+With --runtimes, also beside OpenVINO and ONNX Runtime: pip install openvino onnx onnxruntime. Then uninstall
+openvino-telemetry, or importing OpenVINO reports to Intel.
 """
 
 import argparse
