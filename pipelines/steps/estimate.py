@@ -17,7 +17,7 @@ from uncap.pipelines.steps.progress import count
 from uncap.pipelines.stored.parts import held_parts
 
 _SECONDS_TO_START = 40
-# The shares of that speed that were measured in a tower, and in training a small captioner.
+# The shares of that speed that a tower and a small captioner's training are taken to reach.
 _TOWER_SHARE, _TRAINING_SHARE = 0.7, 0.3
 _TOKENS_A_WORD = 1.3
 _TRAINING_CORES = 8
