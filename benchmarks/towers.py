@@ -1,7 +1,7 @@
 """The encoder's two towers beside plain fp32 transformers, and beside the fastest matrix product of this machine.
 
 With --runtimes, also beside OpenVINO and ONNX Runtime: pip install openvino onnx onnxruntime. Then uninstall
-openvino-telemetry, or importing OpenVINO reports to Intel.
+openvino-telemetry, or importing OpenVINO reports to Intel. ONNX Runtime keeps a device id, so run it with no network.
 """
 
 import argparse

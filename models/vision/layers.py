@@ -1,5 +1,6 @@
 """The transformer layers that OWL-ViT, CLIP and SigLIP share, straight from the published tensors."""
 
+import math
 from collections.abc import Callable, Container, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -19,10 +20,20 @@ _Step = Callable[[Tensor], Tensor]
 _STEPS = ("attend", "mix", "up", "down")
 _MOST_ERROR = 0.06
 _QUICK_GELU = 1.702
+_SLOPE = math.sqrt(8 / math.pi)
+
+
+def _tanh_gelu(rows: Tensor) -> Tensor:
+    """On a CPU it is written with a sigmoid: torch's tanh takes nearly three times as long."""
+    if not rows.is_cpu or rows.dtype != torch.float32:
+        return functional.gelu(rows, approximate="tanh")
+    return torch.addcmul(rows.new_tensor(_SLOPE), rows, rows, value=0.044715 * _SLOPE).mul_(rows).sigmoid_().mul_(rows)
+
+
 ACTIVATIONS: dict[str, _Step] = {
     "quick_gelu": partial(functional.silu, inplace=True),  # With its factor folded into the weights.
     "gelu": functional.gelu,
-    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": _tanh_gelu,
 }
 
 
