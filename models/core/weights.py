@@ -98,11 +98,11 @@ def from_bucket(uri: str, files: tuple[str, ...]) -> Path:
 
 
 def _from_hub(name: str, files: tuple[str, ...], revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    import huggingface_hub  # It imports its client only when that is used.
 
     try:
         return cached(name, files, revision) or Path(
-            snapshot_download(name, revision=revision, allow_patterns=list(files))
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(files))
         )
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]

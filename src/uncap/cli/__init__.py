@@ -1,6 +1,7 @@
 """The command line. Results go to standard output and everything else to standard error."""
 
 import errno
+import gc
 import logging
 import os
 import signal
@@ -60,6 +61,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # At Python's 700, a seventh of the imports' time goes on collecting garbage.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     Cluster.owns_terminal = True
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -74,4 +76,5 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, stop)
     status = run(sys.argv[1:])
+    gc.freeze()  # Or Python walks all of torch's objects several times as it ends.
     sys.exit(128 + signal.SIGTERM if terminated and status else status)
