@@ -21,13 +21,13 @@ from uncap.models.metrics.intervals import interval
 from uncap.pipelines.steps.progress import progress
 
 _SLOW = ("METEOR", "WMD", "Graph")
-_SHARES = ("Distinct", "Copied", "Coverage", "Graph_colour_right")
+_SHARES = ("Distinct", "Copied", "Coverage", "Graph_colour_right", "Right", "Objects", "Written")
 
 
 def rows_of(
     table: dict[str, Any], sets: dict[str, DataSet], seeds: int | None, preset: str | None
 ) -> dict[str, list[Row]]:
-    """A row's keys are settings, but for `set`, `seeds`, `system`, `pairs` and `strangers`.
+    """A row's keys are settings, but for `set`, `seeds`, `system`, `pairs`, `strangers`, `at_test` and `against`.
 
     A preset replaces the table's sizes.
     """
@@ -36,6 +36,7 @@ def rows_of(
         settings = {"set": table["set"], "seeds": table["seeds"]} | ({} if preset else table.get("sizes", {})) | given
         data, system, pairs = sets[settings.pop("set")], settings.pop("system", "trained"), settings.pop("pairs", 0)
         count, strangers = settings.pop("seeds"), sets.get(settings.pop("strangers", None))
+        at_test, _ = settings.pop("at_test", {}), settings.pop("against", None)
         untrained = system == "constant" or settings.get("method") == "retrieval"
         found[name] = [
             Row(
@@ -47,6 +48,7 @@ def rows_of(
                 tuple(name for name in slow if not seed or name == "Graph"),
                 "Sure half" in table["columns"],
                 strangers,
+                at_test,
             )
             for seed in range(1 if untrained else seeds or count)
         ]
@@ -58,8 +60,10 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
         name: [json.loads(row.result.read()) for row in runs if row.result.exists()] for name, runs in rows.items()
     }
     each = {name: np.mean([run["each"] for run in runs], axis=0) for name, runs in results.items() if runs}
-    against, papers = table.get("against"), table.get("paper")
-    head = ["", "seeds", "CIDEr", "95% interval", *([f"lead over {against}"] if against else []), *table["columns"]]
+    rivals = {name: row.get("against", table.get("against")) for name, row in table["rows"].items()}
+    papers = table.get("paper")
+    leads = [f"lead over {table.get('against', 'its rival')}"] if any(rivals.values()) else []
+    head = ["", "seeds", "CIDEr", "95% interval", *leads, *table["columns"]]
     head += ["paper's CIDEr"] if papers else []
     lines = [head, ["---"] * len(head)]
     for name, runs in results.items():
@@ -70,8 +74,8 @@ def markdown(table: dict[str, Any], rows: dict[str, list[Row]]) -> str:
         ciders = [run["figures"]["CIDEr"] for run in runs]
         cells = [name, str(len(runs)), f"{mean(ciders):.3f}" + (f" ± {stdev(ciders):.3f}" if len(runs) > 1 else "")]
         cells.append("{:.3f} to {:.3f}".format(*interval(each[name])))
-        if against:
-            differences = each[name] - each.get(against, each[name])
+        if leads:
+            differences = each[name] - each.get(rivals[name], each[name])
             cells.append(lead(differences) if differences.any() else "")
         for column in table["columns"]:
             values = [run["figures"][column] for run in runs if column in run["figures"]]

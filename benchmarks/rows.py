@@ -3,30 +3,29 @@
 import contextlib
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from safetensors.torch import load, save
 
+from concepts import TestConcepts
 from scoring import Scorer, area_under_curve, sure_over_unsure
 from sets import DataSet
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.config import digest
 from uncap.models.core.devices import best_device
-from uncap.models.core.ragged import Ragged
 from uncap.models.methods import Recipe, make_recipe
 from uncap.models.metrics import toolkit
 from uncap.models.metrics.cider import Cider
-from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
-from uncap.models.text.corpus import Corpus, CorpusConfig
-from uncap.models.text.terms import find_mentions
+from uncap.models.pairing.voted import Voted
+from uncap.models.text.corpus import Corpus
 from uncap.models.text.tokenizers import Words
 from uncap.models.text.vocabulary import UNKNOWN
-from uncap.models.vision.base import Features, Role
-from uncap.models.vision.regions import Regions
+from uncap.models.training.examples import Examples
+from uncap.models.vision.base import Role
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import read_records
 from uncap.pipelines.steps.choice import roles_of
@@ -44,6 +43,8 @@ class Row:
 
     "told":      given the references' concepts in place of the detector's;
     "unguarded": free to end a caption on any word.
+
+    at_test: the settings that take effect only once it is trained.
     """
 
     data: DataSet
@@ -54,28 +55,32 @@ class Row:
     slow_metrics: tuple[str, ...] = ()
     calibrated: bool = False
     strangers: DataSet | None = None
+    at_test: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def recipe(self) -> Recipe:
-        return make_recipe({"corpus.language": self.data.language} | self.settings, self.preset)
+        return make_recipe({"corpus.language": self.data.language} | self.settings | self.at_test, self.preset)
 
     @property
     def roles(self) -> list[Role]:
         return [] if self.system == "constant" else roles_of(self.recipe)
 
+    @cached_property
+    def trained(self) -> "Row":
+        return replace(self, at_test={})
+
     @property
     def model(self) -> Location:
         """Rows that differ in decoding alone share a model."""
-        facts = [*(self.data.place("images", role).name for role in self.roles), str(self.files())]
-        learned = self.recipe.model_dump(exclude={"decoding", "reranking"})
+        facts = [*(self.data.place("images", role).name for role in self.trained.roles), str(self.files())]
+        learned = self.trained.recipe.model_dump(exclude={"decoding", "reranking"})
         return Location.of(self.data.work / "models" / digest(facts, learned))
 
     @property
     def result(self) -> Location:
         asked = (self.system, self.pairs, self.slow_metrics, self.calibrated, self.strangers and self.strangers.facts)
-        return Location.of(
-            self.data.work / "results" / f"{digest(self.data.facts, self.recipe.model_dump(), asked)}.json"
-        )
+        key = digest(self.data.facts, self.recipe.model_dump(), self.model.name, asked)
+        return Location.of(self.data.work / "results" / f"{key}.json")
 
     def files(self) -> TextFiles:
         if self.recipe.build_pairing().pairs_file == "required" or isinstance(self.pairs, str):
@@ -105,27 +110,11 @@ def constant_caption(corpus: Corpus) -> str:
     return tokenizer.decode(known[0][known[0] > 0].tolist())
 
 
-def told_captions(bundle: Bundle, scorer: Scorer, images: list[Features]) -> list[str]:
-    """An image's concepts are those that most of its references name, the commoner in the corpus first on a tie."""
-    assert bundle.grounding
-    terms, count, rows = bundle.grounding.terms, bundle.recipe.model_dump()["pairing"]["concepts"], []
-    for texts in scorer.texts.values():
-        named = find_mentions(Corpus(texts, CorpusConfig(min_words=1, max_words=500)), terms).values
-        votes = torch.bincount(named, minlength=len(terms))
-        rows.append(votes.argsort(descending=True, stable=True)[: min(count, len(named.unique()))].tolist())
-    regions = Regions.stack([image["detector"][:1] for image in images])
-    conditioning, parts = (
-        Conditioning(regions, Ragged.of(rows).padded(NO_CONCEPT)[0]),
-        torch.arange(len(rows)).split(64),
-    )
-    return [
-        beams[0][0] for part in parts for beams in bundle.drafter.search(conditioning[part], bundle.recipe.decoding)
-    ]
-
-
-def train(recipe: Recipe, prepared: Prepared) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+def train(
+    recipe: Recipe, prepared: Prepared, examples: Examples | None = None
+) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """In this process, with the loop that Ray Train runs. Gives the weights and the bundle's facts."""
-    start, examples = time.monotonic(), prepared.examples(recipe)
+    start, examples = time.monotonic(), examples or prepared.examples(recipe)
     training = recipe.begin_training(prepared.spec(recipe), examples, best_device())
     for _ in training.steps():
         pass
@@ -155,7 +144,7 @@ class RowRunner:
         if not row.recipe.trains:
             return prepared.assemble(row.recipe, None, {})
         if not facts.exists():
-            learned, found = train(row.recipe, prepared)
+            learned, found = train(row.trained.recipe, self.prepared(row.trained))
             weights.write(save(learned))
             facts.write(json.dumps(found).encode())
         return prepared.assemble(row.recipe, load(weights.read()), json.loads(facts.read()))
@@ -169,8 +158,12 @@ class RowRunner:
         facts = {name: bundle.facts[key] for name, key in _FACTS.items() if key in bundle.facts}
         if rewards := [e["held_out_reward"] for e in bundle.facts.get("history", ()) if "held_out_reward" in e]:
             facts |= {"Reward before": rewards[row.recipe.training.epochs - 1], "Reward": rewards[-1]}
+        if loss := bundle.facts.get("last_epoch", {}).get("held_out_loss"):
+            facts["Loss"] = loss
         if row.system == "told":
-            return told_captions(bundle, scorer, images), [], facts
+            concepts = TestConcepts(bundle, scorer)
+            texts = concepts.captions(concepts.true())
+            return texts, [], facts | concepts.figures(concepts.true(), texts)
         if row.system == "unguarded" and bundle.captioner:
             bundle.captioner.tokenizer.unfinished.zero_()
         bundle = self.prepared(row).calibrated(bundle) if row.calibrated else bundle
@@ -179,7 +172,11 @@ class RowRunner:
         if row.strangers:
             others = bundle.caption(list(row.strangers.parts("test", *row.roles).features()))
             facts["Strangers"] = area_under_curve(confidences, [caption.confidence for caption in others])
-        return [caption.text for caption in captions], confidences, facts
+        texts = [caption.text for caption in captions]
+        if isinstance(bundle.drafter.pairing, Voted):
+            concepts = TestConcepts(bundle, scorer)
+            facts |= concepts.figures(concepts.extracted(images), texts)
+        return texts, confidences, facts
 
     def __call__(self, rows: list[Row]) -> int:
         """Rows that share a model come together, so that no two workers train it."""

@@ -1,10 +1,12 @@
-# The quality tables. A row's keys are settings, but for `set`, `seeds`, `system`, `pairs` and `strangers`.
+# The quality tables. A row's keys are settings, but for `set`, `seeds`, `system`, `pairs`, `strangers`,
+# `at_test`, which has settings that take effect only after training, and `against`, the row that it is to lead.
 # METEOR and WMD are slow, and are measured on the first seed only. `paper` has the published CIDEr of each row.
 shared:
   plain: &plain {method: object-centric, pairing.attributes: false, pairing.relationships: false}
   paper-columns: &paper-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph, WMD, Coverage]
   terms: &terms {matching.by: terms}
   short: &short {<<: *terms, captioner.width: 96, captioner.feed_forward: 192, training.epochs: 3, training.learning_rate: 0.005}
+  unvoted: &unvoted {method: sre-fine, pairing.voters: 0}
   lstm: &lstm {captioner.width: 96, captioner.feed_forward: 128, training.epochs: 2, training.learning_rate: 0.01}
   sre-columns: &sre-columns [Bleu_1, Bleu_4, METEOR, ROUGE_L, Graph]
   ways: &ways
@@ -15,6 +17,21 @@ shared:
     default: {}
   paired: &paired
     supervised: {pairs: only, seeds: 1}
+  trial: &trial {corpus.max_vocabulary: 1500, captioner.width: 96, captioner.feed_forward: 128, training.label_smoothing: 0}
+  # The rates of sre-rates, and half of them where training is longer than it was there.
+  explorers:
+    5,000: &few {corpus.max_texts: 5000, corpus.held_out: 0.1, training.epochs: 10, training.learning_rate: 0.017}
+    20,000: &some {corpus.max_texts: 20000, corpus.held_out: 0.05, training.epochs: 5, training.learning_rate: 0.009}
+    199,000: &all {training.epochs: 16, training.learning_rate: 0.009}
+  sides:
+    mean: &mean {method: sre-fine, captioner.grain: none, captioner.attention: false}
+    attention: &attention {method: sre-fine, captioner.grain: none}
+    fine: &fine {method: sre-fine}
+    coarse: &coarse {method: sre-coarse}
+  concepts:
+    references: &true {system: told, at_test: {pairing.concepts: 7}}
+    detector: &detected {at_test: {pairing.voters: 0}}
+    encoder: &encoded {at_test: {matching.by: embeddings}}
 tables:
   flickr8k: &headline
     set: flickr8k
@@ -51,7 +68,7 @@ tables:
     rows:
       matched: {method: matched}
       object-centric: {method: object-centric}
-      sre-fine: {method: sre-fine, seeds: 1}
+      sre-fine: {<<: *unvoted, seeds: 1}
       supervised: {method: supervised, seeds: 1}
       supervised with our decoding: {method: supervised, decoding.beams: 24, reranking.sentences: 50000, seeds: 1}
   terms-parts:
@@ -96,16 +113,16 @@ tables:
     sizes: *terms
     columns: [second half, Bleu_4, Distinct]
     rows:
-      COCO, sre-fine: {method: sre-fine}
+      COCO, sre-fine: *unvoted
       aerial, matched: {set: aerial}
       aerial, object-centric: {set: aerial, method: object-centric}
-      aerial, sre-fine: {set: aerial, method: sre-fine}
+      aerial, sre-fine: {<<: *unvoted, set: aerial}
       birds, matched: {set: birds}
       birds, object-centric: {set: birds, method: object-centric}
-      birds, sre-fine: {set: birds, method: sre-fine}
+      birds, sre-fine: {<<: *unvoted, set: birds}
       fashion, matched: {set: fashion}
       fashion, object-centric: {set: fashion, method: object-centric}
-      fashion, sre-fine: {set: fashion, method: sre-fine}
+      fashion, sre-fine: {<<: *unvoted, set: fashion}
   coco-detr:
     set: coco-detr
     seeds: 1
@@ -139,6 +156,16 @@ tables:
       with attributes: 0.124
       with relationships: 0.12
       with both: 0.138
+  oc-length:
+    set: flickr8k
+    seeds: 3
+    sizes: *short
+    columns: [second half, Loss, Graph_colour_right]
+    rows:
+      3 epochs, objects: *plain
+      3 epochs, with both: {method: object-centric, against: "3 epochs, objects"}
+      12 epochs, objects: {<<: *plain, training.epochs: 12}
+      12 epochs, with both: {method: object-centric, training.epochs: 12, against: "12 epochs, objects"}
   oc-3:
     set: flickr8k
     seeds: 1
@@ -192,6 +219,55 @@ tables:
       French, English then translated: 0.099
       Chinese, object mining: 0.349
       Chinese, pseudo pairs: 0.198
+  sre-default:
+    set: coco
+    seeds: 1
+    against: voted, by the encoder
+    columns: [second half, Bleu_4, CHAIRs, Right]
+    rows:
+      voted, by the encoder: {<<: [*fine, *encoded]}
+      voted, by terms: *fine
+      the trial's size, by the encoder: {<<: [*trial, *fine, *all, *encoded]}
+  sre-rates:
+    set: coco
+    seeds: 1
+    sizes: {<<: *trial, corpus.max_texts: 24000, training.epochs: 3, training.max_epoch: 16000}
+    rates: {low: 0.005, high: 0.1, log: true}
+    columns: []
+    rows: {mean: *mean, attention: *attention, fine: *fine, coarse: *coarse}
+  sre-true:
+    set: coco
+    seeds: 3
+    sizes: {<<: [*trial, *true]}
+    columns: [Loss, Written]
+    rows:
+      199,000, full: {<<: [*fine, *all]}
+      199,000, attention: {<<: [*attention, *all], training.learning_rate: 0.02, against: "199,000, full"}
+      199,000, mean: {<<: [*mean, *all], training.learning_rate: 0.02, seeds: 1, against: "199,000, full"}
+      20,000, full: {<<: [*fine, *some]}
+      20,000, attention: {<<: [*attention, *some], training.learning_rate: 0.02, against: "20,000, full"}
+      20,000, mean: {<<: [*mean, *some], training.learning_rate: 0.02, against: "20,000, full"}
+      5,000, full: {<<: [*fine, *few]}
+      5,000, attention: {<<: [*attention, *few], training.learning_rate: 0.04, against: "5,000, full"}
+      5,000, mean: {<<: [*mean, *few], training.learning_rate: 0.04, against: "5,000, full"}
+  sre-grain:
+    set: coco
+    seeds: 3
+    sizes: *trial
+    columns: [second half, Loss, Right, Objects]
+    rows:
+      detector, coarse: {<<: [*coarse, *all, *detected]}
+      detector, fine: {<<: [*fine, *all, *detected], against: "detector, coarse"}
+      voted, coarse: {<<: [*coarse, *all]}
+      voted, fine: {<<: [*fine, *all], against: "voted, coarse"}
+      encoder, coarse: {<<: [*coarse, *all, *encoded]}
+      encoder, fine: {<<: [*fine, *all, *encoded], against: "encoder, coarse"}
+      true, coarse: {<<: [*coarse, *all, *true]}
+      true, fine: {<<: [*fine, *all, *true], against: "true, coarse"}
+      20,000, coarse: {<<: [*coarse, *some]}
+      20,000, fine: {<<: [*fine, *some], against: "20,000, coarse"}
+      5,000, coarse: {<<: [*coarse, *few]}
+      5,000, fine: {<<: [*fine, *few], against: "5,000, coarse"}
   sre-1-4:
     set: flickr8k
     seeds: 1
@@ -199,19 +275,22 @@ tables:
     against: sre-fine
     columns: [Bleu_4, METEOR, ROUGE_L, Graph, Graph_object, Graph_attribute, Graph_relation, Graph_colour, Graph_count, Graph_size]
     rows:
-      sre-coarse: {method: sre-coarse}
-      sre-fine: {method: sre-fine}
-      attribute aggregator alone: &attribute
-        {method: sre-fine, captioner.object_aggregator: false, captioner.relation_aggregator: false}
-      object aggregator alone: &object
-        {method: sre-fine, captioner.attribute_aggregator: false, captioner.relation_aggregator: false}
-      relation aggregator alone: &relation
-        {method: sre-fine, captioner.attribute_aggregator: false, captioner.object_aggregator: false}
+      sre-coarse: {<<: *unvoted, method: sre-coarse}
+      sre-fine: *unvoted
+      attribute aggregator alone:
+        {<<: *unvoted, captioner.object_aggregator: false, captioner.relation_aggregator: false}
+      object aggregator alone:
+        {<<: *unvoted, captioner.attribute_aggregator: false, captioner.relation_aggregator: false}
+      relation aggregator alone:
+        {<<: *unvoted, captioner.attribute_aggregator: false, captioner.object_aggregator: false}
       Graph-Align: {method: graph-align}
       Graph-Align without its CycleGAN: {method: graph-align, captioner.align: false}
-      Graph-Align + attribute: {<<: *attribute, method: graph-align, captioner.grain: fine}
-      Graph-Align + object: {<<: *object, method: graph-align, captioner.grain: fine}
-      Graph-Align + relation: {<<: *relation, method: graph-align, captioner.grain: fine}
+      Graph-Align + attribute:
+        {method: graph-align, captioner.grain: fine, captioner.object_aggregator: false, captioner.relation_aggregator: false}
+      Graph-Align + object:
+        {method: graph-align, captioner.grain: fine, captioner.attribute_aggregator: false, captioner.relation_aggregator: false}
+      Graph-Align + relation:
+        {method: graph-align, captioner.grain: fine, captioner.attribute_aggregator: false, captioner.object_aggregator: false}
       Graph-Align + SRE: {method: graph-align, captioner.grain: fine}
     paper:
       sre-coarse: 0.372
@@ -252,8 +331,7 @@ tables:
     set: flickr8k
     seeds: 1
     sizes:
-      <<: *lstm
-      method: sre-fine
+      <<: [*lstm, *unvoted]
       system: told
       pairing.dropped: 0
       pairing.added: 0
@@ -262,12 +340,11 @@ tables:
     against: full model
     columns: *sre-columns
     rows:
-      GT-ATT: {captioner.grain: none}
+      attention alone: {captioner.grain: none}
       GT-SRE: {captioner.views: 0, captioner.attention: false}
       GT-SRE-Att: {captioner.views: 0}
       full model: {}
     paper:
-      GT-ATT: 1.439
       GT-SRE: 1.541
       GT-SRE-Att: 1.615
       full model: 1.744
@@ -275,8 +352,7 @@ tables:
     set: flickr8k
     seeds: 1
     sizes:
-      <<: *lstm
-      method: sre-fine
+      <<: [*lstm, *unvoted]
       system: unguarded
       corpus.held_out: 0.1
       training.epochs: 4

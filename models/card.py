@@ -84,6 +84,11 @@ def model_card(bundle: Bundle) -> str:
         " train with `reranking.sentences=0`."
     )
     kept = inside if len(bundle.datastore) else ""
+    if bundle.datastore.terms is not None:
+        kept += (
+            "\n- Its files list the concepts of each of many sentences of the corpus. If the corpus is private,"
+            " train with `pairing.voters=0`."
+        )
     if bundle.expansion:
         kept += (
             "\n- Its files hold the training images' embeddings, which say roughly what they show. If the images are"

@@ -21,12 +21,13 @@ from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.matching.registry import matcher_called
 from uncap.models.pairing.base import Pairing, PairingConfig
 from uncap.models.pairing.baselines import PairedConcepts, PseudoPairs, PseudoPairsConfig, Supervised, SupervisedConfig
-from uncap.models.pairing.concepts import Concepts, ConceptsConfig
+from uncap.models.pairing.concepts import ConceptsConfig
 from uncap.models.pairing.conditioning import CaptionerSpec
 from uncap.models.pairing.graphs import Graphs
 from uncap.models.pairing.matched import Matched
 from uncap.models.pairing.object_centric import ObjectCentric, ObjectCentricConfig
 from uncap.models.pairing.simulated import Simulated, SimulatedConfig
+from uncap.models.pairing.voted import Voted, VotedConfig
 from uncap.models.text.corpus import CorpusConfig
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import Trainer, TrainingConfig
@@ -150,7 +151,7 @@ class PseudoPairsRecipe(Recipe):
 
 class FineRecipe(Recipe):
     method: str = "sre-fine"
-    pairing: ConceptsConfig = ConceptsConfig()
+    pairing: VotedConfig = VotedConfig(frequency_weight=1.0, prepositions=True, dropped=0.15, added=1)
     captioner: LstmConfig = LstmConfig()
 
 
@@ -226,6 +227,11 @@ _SRE_PAPER: dict[str, Any] = {
 }
 
 
+_UNVOTED = {"pairing": VotedConfig(voters=0).model_dump()}
+"""The defaults where nobody votes: a detector's own concepts need more noise in training, and hold no prepositions."""
+_UNVOTED_PAPER = _SRE_PAPER | {"pairing": _UNVOTED["pairing"] | _SRE_PAPER["pairing"]}
+
+
 def _oc_paper(**pairing: Any) -> dict[str, Any]:
     return {"paper": _OC_PAPER | {"pairing": pairing}}
 
@@ -241,8 +247,8 @@ METHODS = {
         Transformer,
         _oc_paper(shown=None, attributes=False, relationships=False, richer="add"),
     ),
-    "sre-fine": Method(FineRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
-    "sre-coarse": Method(CoarseRecipe, Concepts, AttentionLstm, {"paper": _SRE_PAPER}),
+    "sre-fine": Method(FineRecipe, Voted, AttentionLstm, {"paper": _UNVOTED_PAPER}),
+    "sre-coarse": Method(CoarseRecipe, Voted, AttentionLstm, {"paper": _UNVOTED_PAPER}),
     "supervised": Method(SupervisedRecipe, Supervised, Transformer, _oc_paper(regions=36, concepts=0)),
     "pseudo-pairs": Method(PseudoPairsRecipe, PseudoPairs, Transformer, _oc_paper(shown=None)),
     "graph-align": Method(GraphAlignRecipe, Graphs, GraphAlign, {"paper": _SRE_PAPER}),
@@ -267,6 +273,8 @@ def make_recipe(settings: Mapping[str, Any], preset: str | None = None) -> Recip
             raise InputError(f"{name} has no preset called {preset}. Add --method {' or '.join(having)}.")
         raise refuse_unknown("preset", preset, sorted({key for m in METHODS.values() for key in m.presets}))
     by = flatten(settings).get("matching.by")
-    recipe = configure(method.matching_by(by and str(by)).recipe, method.presets[preset] if preset else {}, settings)
+    unvoted = method.pairing is Voted and flatten(settings).get("pairing.voters") == 0
+    layers = (_UNVOTED if unvoted else {}, method.presets[preset] if preset else {}, settings)
+    recipe = configure(method.matching_by(by and str(by)).recipe, *layers)
     matcher_called(recipe.matching.by)
     return recipe

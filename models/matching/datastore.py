@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uncap.models.core.config import Config
+from uncap.models.core.ragged import Ragged
 from uncap.models.core.saved import Saved
 from uncap.models.matching.base import Matcher, MatchingInputs, Seen
 from uncap.models.matching.grounding import Grounding
@@ -51,6 +52,7 @@ class Neighbours(NamedTuple):
 class SentenceDatastore:
     """sentences: the matcher's, as text; or none, where the user wants no text kept. by: the matcher's name.
     styles: for each sentence, the place of its style among `style_names`, if there are any.
+    terms: sentence -> the terms that it names, for a pairing that asks for them.
     """
 
     sentences: Sequence[str]
@@ -58,26 +60,30 @@ class SentenceDatastore:
     matcher: Matcher
     style_names: Sequence[str] = ()
     styles: Tensor | None = None
+    terms: Ragged | None = None
 
     @classmethod
-    def of(cls, inputs: MatchingInputs, limit: int) -> SentenceDatastore:
+    def of(cls, inputs: MatchingInputs, limit: int, with_terms: bool = False) -> SentenceDatastore:
         """Keeps an even sample of the sentences that the matcher can judge."""
         kind = matcher_called(inputs.config.by)
         usable = kind.usable(inputs).nonzero()[:, 0]
         kept = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
         sentences = [inputs.corpus.sentences[number] for number in kept.tolist()]
         styles = torch.tensor(inputs.corpus.styles)[kept] if inputs.corpus.style_names else None
-        return cls(sentences, inputs.config.by, kind.of(inputs, kept), inputs.corpus.style_names, styles)
+        terms = inputs.terms.mentions.take(kept) if inputs.terms and with_terms else None
+        return cls(sentences, inputs.config.by, kind.of(inputs, kept), inputs.corpus.style_names, styles, terms)
 
     def saved(self) -> Saved:
         document = {"matcher": self.by, "sentences": list(self.sentences), "styles": list(self.style_names)}
-        return Saved(document, self.matcher.tensors() | ({} if self.styles is None else {"styles": self.styles}))
+        tensors = self.matcher.tensors() | ({} if self.styles is None else {"styles": self.styles})
+        return Saved(document, tensors | ({} if self.terms is None else self.terms.tensors("terms")))
 
     @classmethod
     def restored(cls, saved: Saved, grounding: Grounding | None) -> SentenceDatastore:
         by = saved.document["matcher"]
         matcher, names = matcher_called(by).from_tensors(saved.tensors, grounding), saved.document.get("styles", ())
-        return cls(saved.document["sentences"], by, matcher, names, saved.tensors.get("styles"))
+        terms = Ragged.from_tensors(saved.tensors, "terms") if "terms.values" in saved.tensors else None
+        return cls(saved.document["sentences"], by, matcher, names, saved.tensors.get("styles"), terms)
 
     def __len__(self) -> int:
         return len(self.sentences)

@@ -93,6 +93,11 @@ class Pairing(ABC, Generic[C]):
     def takes_relationships(self) -> bool:
         return False
 
+    @property
+    def retrieves(self) -> Need | None:
+        """What `condition` reads of an image's best sentences. The datastore keeps that even without their text."""
+        return "embeddings" if "embeddings" in self.needs else None
+
     @abstractmethod
     def pair(self, inputs: PairingInputs) -> Pairs:
         """What stands for each sentence in training."""

@@ -60,7 +60,7 @@ class Concepts(TermPairing[ConceptsConfig]):
 
     def visible(self, inputs: TermInputs) -> Ragged:
         """Those of each sentence's concepts that can be seen."""
-        return inputs.mentions.keep(self._narrowed(inputs.grounding).usable[inputs.mentions.values])
+        return inputs.mentions.keep(self.narrowed(inputs.grounding).usable[inputs.mentions.values])
 
     def with_noise(self, mentions: Ragged, inputs: TermInputs, table: Ragged | None = None) -> Pairs:
         """Each sentence's pool is a few noisy variants of its concepts, or of its rows of a table of concepts."""
@@ -79,7 +79,7 @@ class Concepts(TermPairing[ConceptsConfig]):
             coverage=_coverage(variants, inputs, mentions.lengths() > 0),
         )
 
-    def _narrowed(self, grounding: Grounding) -> Grounding:
+    def narrowed(self, grounding: Grounding) -> Grounding:
         return grounding if self.config.prepositions else without_prepositions(grounding)
 
     def _variant(self, mentions: Ragged, generator: torch.Generator) -> Ragged:
@@ -94,5 +94,5 @@ class Concepts(TermPairing[ConceptsConfig]):
         """The regions are only there to show a reader where the concepts were found."""
         count, weight = self.config.concepts, self.config.frequency_weight
         return top_terms(
-            seen, self._narrowed(grounding), SceneConfig(regions=count, concepts=count, frequency_weight=weight)
+            seen, self.narrowed(grounding), SceneConfig(regions=count, concepts=count, frequency_weight=weight)
         )

@@ -22,6 +22,15 @@ _SLOTS = 1 << 16
 _CONTRAST = 0.7
 
 
+def find(places: Tensor, slots: Tensor) -> Tensor:
+    """Images' places and (..., 2) slots -> finds."""
+    return (places * _SLOTS + slots[..., 0]) * _SLOTS + slots[..., 1]
+
+
+def images_of(finds: Tensor) -> Tensor:
+    return finds // _SLOTS**2
+
+
 def _families(grounding: Grounding) -> Tensor:
     """For each term, the object that it qualifies; or the term itself."""
     numbers = {term.name: number for number, term in enumerate(grounding.terms)}
@@ -65,7 +74,7 @@ def mine(wants: Tensor, inputs: TermInputs, each: int, most_regions: int) -> Rag
         holds |= qualified & (seen.logits[:, first] >= grounding.scorer.levels.found_logit)
         tickets = torch.rand(holds.shape, generator=torch.Generator().manual_seed(int(seen.places[0])))
         tickets = torch.where(qualified, _contrast(seen.logits, families)[:, first], tickets)
-        finds = (seen.places[:, None] * _SLOTS + slots[..., 0]) * _SLOTS + slots[..., 1]
+        finds = find(seen.places[:, None], slots)
         return TopK.of(tickets.masked_fill(~holds, -torch.inf).T, finds.T, each)
 
     def search(part: Iterable[TermScores]) -> TopK:
@@ -81,7 +90,7 @@ def mine(wants: Tensor, inputs: TermInputs, each: int, most_regions: int) -> Rag
 
 def collect(finds: Tensor, inputs: TermInputs) -> tuple[Bank, Tensor, Ragged]:
     """The bank of the finds' regions, the image of each, and find -> its one or two regions."""
-    both = torch.stack([finds // _SLOTS, finds // _SLOTS**2 * _SLOTS + finds % _SLOTS], dim=1)
+    both = torch.stack([finds // _SLOTS, images_of(finds) * _SLOTS + finds % _SLOTS], dim=1)
     regions, members = both.unique(return_inverse=True)
     images, slots = regions // _SLOTS, regions % _SLOTS
 

@@ -89,7 +89,7 @@ class ObjectCentric(TermPairing[ObjectCentricConfig]):
 
         related = Counter(want for row in richer for want in row if want[0] != want[1])
         wants = [(term, term) for term in range(len(terms))] + [w for w, _ in related.most_common(_MOST_RELATIONSHIPS)]
-        mined = mine(torch.tensor(wants), inputs, self.config.bank_size, self.config.max_regions)
+        mined = self.mine(wants, inputs)
         pools = {want: pool for pool, want in enumerate(wants) if mined.row(pool)}
 
         needs, covered, generator, chance = [], 0, torch.Generator().manual_seed(0), random.Random(0)
@@ -113,6 +113,9 @@ class ObjectCentric(TermPairing[ObjectCentricConfig]):
             needs=Ragged.of(needs),
             coverage=torch.tensor(covered / max(1, sum(map(len, objects)))),
         )
+
+    def mine(self, wants: Sequence[Want], inputs: TermInputs) -> Ragged:
+        return mine(torch.tensor(wants), inputs, self.config.bank_size, self.config.max_regions)
 
     def _richer(self, graph: Graph, numbers: Mapping[str, int]) -> dict[Want, Sequence[int]]:
         """What a sentence wants beyond plain objects -> the objects that it stands for."""

@@ -23,10 +23,16 @@ def brings_encoder(name: str, weights: str | None) -> bool:
     return name == "owlvit" and weights in (None, OwlVit.default_weights)
 
 
+def _votes(settings: Settings) -> bool:
+    """Such a pairing works with any matcher, and best with an encoder."""
+    return settings.recipe.build_pairing().retrieves == "terms"
+
+
 def usual_matching(settings: Settings, files: TextFiles, embeds: bool, searched: Collection[str] = ()) -> str:
     """`embeds` is whether an encoder may be used without being named."""
     named = settings.given | set(searched)
-    if "encoder.weights" not in named and (not embeds or files.labels or named & _OF_TERMS):
+    of_terms = files.labels or (named & _OF_TERMS and not _votes(settings))
+    if "encoder.weights" not in named and (not embeds or of_terms):
         return "terms"
     of_detector = any(key.startswith("detector.") for key in named)
     return "both" if of_detector or files.terms or files.dictionary or files.labels else "embeddings"
@@ -34,7 +40,8 @@ def usual_matching(settings: Settings, files: TextFiles, embeds: bool, searched:
 
 def recipe_for(settings: Settings, by: str, older: Document | None = None, overwrite: bool = False) -> Recipe:
     """`by` is the usual matching. `older` is the run or sweep in the same place, which goes on as it began."""
-    chosen, adapts = dict(settings.chosen), method_called(settings.recipe.method).by_terms is not None
+    chosen = dict(settings.chosen)
+    adapts = method_called(settings.recipe.method).by_terms is not None or _votes(settings)
     if adapts and "encoder.weights" in settings.given:
         chosen.setdefault("matching.by", by)
     recipe = fresh = make_recipe({"matching.by": by} | chosen if adapts else chosen)

@@ -37,7 +37,7 @@ from uncap.pipelines.stored.parts import Parts
 log = logging.getLogger(__name__)
 
 _CALIBRATION_IMAGES = 256
-_TEXTLESS = 50_000  # The embeddings that are kept where the sentences themselves are not.
+_TEXTLESS = 50_000  # The sentences that can be retrieved where none of their text is kept.
 
 
 @dataclass(frozen=True)
@@ -119,10 +119,11 @@ class Prepared:
         limit = recipe.reranking.sentences
         if not limit and not recipe.trains:
             raise InputError(f"{recipe.method} answers with the sentences that it keeps. Raise reranking.sentences.")
-        kept = limit or _TEXTLESS * ("embeddings" in recipe.build_pairing().needs)
-        if (key := (recipe.matching, kept)) not in self._datastores:
+        retrieves = recipe.build_pairing().retrieves
+        kept, with_terms = limit or _TEXTLESS * bool(retrieves), retrieves == "terms"
+        if (key := (recipe.matching, kept, with_terms)) not in self._datastores:
             self._datastores.clear()
-            self._datastores[key] = SentenceDatastore.of(self.matching_inputs(recipe), kept)
+            self._datastores[key] = SentenceDatastore.of(self.matching_inputs(recipe), kept, with_terms)
         return self._datastores[key] if limit else replace(self._datastores[key], sentences=())
 
     def expansion(self, recipe: Recipe) -> Expansion | None:

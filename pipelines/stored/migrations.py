@@ -27,6 +27,7 @@ ADDED: dict[str, Any] = {
     "pairing.nearest": 12,
     "pairing.own_weight": 1.0,
     "pairing.real_share": 0.0,
+    "pairing.voters": 0,
     "corpus.cleaning": 1,
     "corpus.max_texts": None,
     "corpus.tokens": "words",

@@ -18,7 +18,7 @@ from uncap.pipelines.stored.bundles import bundle_files, parse_bundle, read_bund
 from uncap.pipelines.stored.store import write_shard
 from world import SCENES, make_store, recipe_of, seen_by
 
-KINDS = [*METHODS, *(f"matched/{by}" for by in MATCHERS if by != "terms")]
+KINDS = [*METHODS, "sre-fine/embeddings", *(f"matched/{by}" for by in MATCHERS if by != "terms")]
 TRAINED = [kind for kind in KINDS if recipe_of(kind).trains]
 every_method = pytest.mark.parametrize("method", KINDS)
 every_trained = pytest.mark.parametrize("method", TRAINED)

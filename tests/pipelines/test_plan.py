@@ -27,7 +27,11 @@ def settings(**given):
         ({"detector__name": "detr"}, "terms", ["detector"]),
         ({"detector__name": "detr", "encoder__weights": "mine"}, "both", ["detector", "encoder"]),
         ({"pairing__concepts": 3}, "terms", ["detector", "encoder"]),
-        ({"method": "sre-fine"}, "terms", ["detector", "encoder"]),
+        ({"method": "sre-fine"}, "embeddings", ["detector", "encoder"]),
+        ({"method": "sre-fine", "pairing__concepts": 3}, "embeddings", ["detector", "encoder"]),
+        ({"method": "sre-fine", "pairing__voters": 0}, "terms", ["detector", "encoder"]),
+        ({"method": "sre-fine", "detector__name": "detr"}, "terms", ["detector"]),
+        ({"method": "graph-align"}, "terms", ["detector", "encoder"]),
     ],
 )
 def test_a_caption_free_detector_brings_no_encoder_unasked(given, by, extracted):
@@ -36,8 +40,9 @@ def test_a_caption_free_detector_brings_no_encoder_unasked(given, by, extracted)
 
 
 def test_a_method_extracts_only_what_it_needs():
-    assert [roles_to_extract(settings(method=name), True) for name in ("matched", "sre-fine")] == [
+    assert [roles_to_extract(settings(method=name), True) for name in ("matched", "sre-fine", "object-centric")] == [
         ["encoder"],
+        ["detector", "encoder"],
         ["detector"],
     ]
 
