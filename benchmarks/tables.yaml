@@ -21,7 +21,6 @@ shared:
   # The rates of sre-rates, and half of them where training is longer than it was there.
   explorers:
     5,000: &few {corpus.max_texts: 5000, corpus.held_out: 0.1, training.epochs: 10, training.learning_rate: 0.017}
-    20,000: &some {corpus.max_texts: 20000, corpus.held_out: 0.05, training.epochs: 5, training.learning_rate: 0.009}
     199,000: &all {training.epochs: 16, training.learning_rate: 0.009}
   sides:
     mean: &mean {method: sre-fine, captioner.grain: none, captioner.attention: false}
@@ -244,9 +243,6 @@ tables:
       199,000, full: {<<: [*fine, *all]}
       199,000, attention: {<<: [*attention, *all], training.learning_rate: 0.02, against: "199,000, full"}
       199,000, mean: {<<: [*mean, *all], training.learning_rate: 0.02, seeds: 1, against: "199,000, full"}
-      20,000, full: {<<: [*fine, *some]}
-      20,000, attention: {<<: [*attention, *some], training.learning_rate: 0.02, against: "20,000, full"}
-      20,000, mean: {<<: [*mean, *some], training.learning_rate: 0.02, against: "20,000, full"}
       5,000, full: {<<: [*fine, *few]}
       5,000, attention: {<<: [*attention, *few], training.learning_rate: 0.04, against: "5,000, full"}
       5,000, mean: {<<: [*mean, *few], training.learning_rate: 0.04, against: "5,000, full"}
@@ -264,8 +260,6 @@ tables:
       encoder, fine: {<<: [*fine, *all, *encoded], against: "encoder, coarse"}
       true, coarse: {<<: [*coarse, *all, *true]}
       true, fine: {<<: [*fine, *all, *true], against: "true, coarse"}
-      20,000, coarse: {<<: [*coarse, *some]}
-      20,000, fine: {<<: [*fine, *some], against: "20,000, coarse"}
       5,000, coarse: {<<: [*coarse, *few]}
       5,000, fine: {<<: [*fine, *few], against: "5,000, coarse"}
   sre-1-4:

@@ -28,7 +28,7 @@ class ConceptsConfig(PairingConfig):
     frequency_weight: float = Field(default=0.6, ge=0)
     """How much a concept that the corpus often names is preferred among those."""
     prepositions: bool = False
-    """Whether prepositions are concepts. A detector cannot see them, and they take the places of what it can."""
+    """Whether prepositions are concepts. Sentences can vote for them, but a detector cannot see them."""
     dropped: float = Field(default=0.4, ge=0, lt=1)
     """The share of a sentence's concepts that training leaves out."""
     added: int = Field(default=3, ge=0)
