@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uncap.models.core.config import refuse_unknown
 from uncap.models.core.errors import InputError
-from uncap.models.core.private_torch import cpu_has_bf16
+from uncap.models.core.private_torch import cpu_has_amx, cpu_has_bf16
 
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
@@ -50,6 +50,6 @@ def inference_dtype(precision: str, device: torch.device, quantises: bool = Fals
         return _DTYPES[precision]
     if device.type == "cuda":
         return torch.float16
-    if has_bf16(device):
-        return torch.bfloat16
-    return torch.int8 if quantises else torch.float32
+    if quantises and not cpu_has_amx():  # With AMX, bf16 products take less time than what surrounds them.
+        return torch.int8
+    return torch.bfloat16 if has_bf16(device) else torch.float32

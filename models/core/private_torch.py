@@ -25,6 +25,12 @@ def cpu_has_bf16() -> bool:
     return False
 
 
+def cpu_has_amx() -> bool:
+    with suppress(*CHANGED):
+        return bool(torch.cpu._is_amx_tile_supported())
+    return False
+
+
 def _packed_product(weight: Tensor, bias: Tensor, then: str, variant: str, rows: Tensor) -> Tensor:
     product: Tensor = torch.ops.mkldnn._linear_pointwise(rows.to(bias.dtype), weight, bias, then, [], variant)
     return product
@@ -49,14 +55,17 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return functional.linear(rows, weight, bias)
 
 
-def packed_int8_product(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+def packed_int8_product(
+    levels: Tensor, scales: Tensor, bias: Tensor | None = None, activation: str | None = None
+) -> Callable[[Tensor], Tensor]:
     """(out, in) int8 weights and their scales -> a product with (n, in) bytes. `int8.available` guards it."""
     packed = torch.ops.onednn.qlinear_prepack(levels, [256, levels.shape[1]])
     zeros = torch.zeros(len(scales), dtype=torch.long)
+    then, variant = _FUSED[activation]
 
     def multiply(rows: Tensor) -> Tensor:
         sums: Tensor = torch.ops.onednn.qlinear_pointwise(
-            rows, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rows, 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, then, [], variant
         )
         return sums
 

@@ -69,7 +69,7 @@ class VisionModel(ABC):
     quantises: ClassVar[bool] = False
     """Whether it can run in int8."""
     prefers_int8: ClassVar[bool] = False
-    """Whether that costs its captions so little that it is the choice of a processor without bf16."""
+    """Whether that costs its captions so little that it is the choice of a processor without AMX."""
 
     def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         self.identity = identity

@@ -1,6 +1,6 @@
 """Linear layers in 8-bit integers on x86 processors, through the oneDNN that torch ships with.
 
-Each row of the input has a scale of its own, so an image's result does not depend on its batch. Weights have seven
+No scale is shared out of a batch, so an image's result does not depend on the others. Weights have seven
 bits: processors without VNNI add pairs of products in 16 bits, and eight would overflow there.
 """
 
@@ -13,6 +13,10 @@ from torch import Tensor
 from uncap.models.core.private_torch import CHANGED, packed_int8_product
 
 _TOP = 63
+_MIDDLE = 128
+_NORMAL_STEP = 4 / _MIDDLE
+_WHOLE = 2.0**23
+"""Adding this rounds a float to a whole number, which then lies in its lowest bits."""
 
 
 def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -21,18 +25,40 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
     return (weight / scales[:, None]).round().to(torch.int8), scales
 
 
+def _low_bytes(rows: Tensor) -> Tensor:
+    """Of floats that have had `_WHOLE` added. torch converts floats to bytes one at a time, and integers many."""
+    return rows.view(torch.int32).to(torch.uint8)
+
+
 class Int8Linear:
+    """For any rows. Zero is one of the levels: most of a GELU's outputs are near it, and would all err one way."""
+
     def __init__(self, levels: Tensor, scales: Tensor, bias: Tensor) -> None:
         self.multiply = packed_int8_product(levels, scales)
-        self._offsets = torch.stack([levels.sum(dim=1, dtype=torch.int32) * scales, bias])
+        self._offsets = torch.stack([-levels.sum(dim=1, dtype=torch.int32) * scales, bias])
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """(n, in) in fp32 -> (n, out). The input is overwritten."""
+        low = rows.amin(dim=1, keepdim=True).clamp_(max=0)
+        step = (rows.amax(dim=1, keepdim=True).clamp_(min=0) - low).div_(254).clamp_(min=1e-12)
+        zero = (-low / step).ceil_()
+        levels = _low_bytes(rows.mul_(1 / step).add_(zero + _WHOLE))
+        return self.multiply(levels).mul_(step).addmm_(torch.cat([zero * step, torch.ones_like(low)], 1), self._offsets)
+
+
+class NormalInt8Linear:
+    """For rows that are near the standard normal. One scale serves all, so oneDNN can add the bias and activate."""
+
+    def __init__(self, levels: Tensor, scales: Tensor, bias: Tensor, activation: str | None = None) -> None:
+        scales = scales * _NORMAL_STEP
+        offset = bias - _MIDDLE * levels.sum(dim=1, dtype=torch.int32) * scales
+        self._multiply = packed_int8_product(levels, scales, offset, activation)
 
     def __call__(self, rows: Tensor) -> Tensor:
         """(n, in) -> (n, out). The input is overwritten."""
-        low = rows.amin(dim=1, keepdim=True)
-        step = (rows.amax(dim=1, keepdim=True) - low).div_(255).clamp_(min=1e-12)
-        # Through int32, since torch converts floats to bytes one at a time.
-        levels = rows.sub_(low - step / 2).mul_(1 / step).to(torch.int32).to(torch.uint8)
-        return self.multiply(levels).mul_(step).addmm_(torch.cat([low, torch.ones_like(low)], dim=1), self._offsets)
+        return self._multiply(
+            _low_bytes(rows.mul_(1 / _NORMAL_STEP).add_(_WHOLE + _MIDDLE).clamp_(_WHOLE, _WHOLE + 255))
+        )
 
 
 @functools.cache
@@ -42,6 +68,7 @@ def available() -> bool:
         return False
     weight, rows = torch.ones(32, 64), torch.ones(16, 64).triu(1)
     try:
-        return torch.allclose(Int8Linear(*quantise(weight), weight[:, 0])(rows.clone()), rows @ weight.T + 1, atol=0.01)
+        layers = (kind(*quantise(weight), weight[:, 0]) for kind in (Int8Linear, NormalInt8Linear))
+        return all(torch.allclose(layer(rows.clone()), rows @ weight.T + 1, atol=0.01) for layer in layers)
     except CHANGED:
         return False

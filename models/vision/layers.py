@@ -11,13 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.core.devices import for_changing_lengths
-from uncap.models.core.private_torch import packed_linear
-from uncap.models.vision.int8 import Int8Linear, quantise
+from uncap.models.core.private_torch import cpu_has_bf16, packed_linear
+from uncap.models.vision.int8 import Int8Linear, NormalInt8Linear, quantise
 
 Tensors = Mapping[str, Tensor]
 _Step = Callable[[Tensor], Tensor]
 
 _STEPS = ("attend", "mix", "up", "down")
+_ROTATED = ("attend", "up")
+"""The steps that read the states, and so in 8 bits get rows that are near the standard normal."""
 _MOST_ERROR = 0.06
 _QUICK_GELU = 1.702
 _SLOPE = math.sqrt(8 / math.pi)
@@ -87,7 +89,7 @@ def quantised(tensors: Tensors, shape: Shape, exact: Container[str]) -> dict[str
     made = {"rotation": centring}
     for layer in range(shape.layers):
         for name, (weight, bias) in _folded(tensors, layer, shape).items():
-            if name in ("attend", "up"):
+            if name in _ROTATED:
                 weight = weight @ centring
             else:
                 weight, bias = centring.T @ weight, bias @ centring
@@ -119,9 +121,14 @@ def _float_step(weight: Tensor, bias: Tensor, activation: str | None) -> _Step:
 
 
 def _integer_step(made: Tensors, step: str, activation: str | None) -> _Step:
+    bias = made[f"{step}.bias"]
     if f"{step}.weight" in made:
-        return _float_step(made[f"{step}.weight"], made[f"{step}.bias"], activation)
-    return _activated(Int8Linear(*(made[f"{step}.{part}"] for part in ("levels", "scales", "bias"))), activation)
+        dtype = torch.bfloat16 if cpu_has_bf16() else torch.float32
+        return _float_step(made[f"{step}.weight"].to(dtype), bias.to(dtype), activation)
+    levels, scales = made[f"{step}.levels"], made[f"{step}.scales"]
+    if step.endswith(_ROTATED):
+        return NormalInt8Linear(levels, scales, bias, activation)
+    return Int8Linear(levels, scales, bias)
 
 
 class Layers:
@@ -182,7 +189,7 @@ def sensitive_steps(tensors: Tensors, shape: Shape, probe: Tensor) -> list[str]:
 
     def watched(name: str, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
         exact = functional.linear(rows, weight, bias)
-        if name.endswith(("mix", "down")):  # The others read rotated states.
+        if not name.endswith(_ROTATED):
             error = (Int8Linear(*quantise(weight), bias)(rows.clone()) - exact).norm(dim=1) / exact.norm(dim=1)
             found.extend([name] if error.square().mean().sqrt() > _MOST_ERROR else [])
         return exact

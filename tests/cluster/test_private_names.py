@@ -45,4 +45,6 @@ def test_a_replica_that_listens_beyond_loopback_is_unhealthy(host, passes):
 def test_without_torchs_private_kernels_the_public_ones_are_used(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    monkeypatch.delattr(torch.cpu, "_is_amx_tile_supported")
+    assert not private_torch.cpu_has_amx()
     assert private_torch.packed_linear(torch.ones(4, 4), torch.ones(4)) is None and not private_torch.cpu_has_bf16()

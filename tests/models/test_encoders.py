@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from seeded import write_tiny_encoder
+from uncap.models.vision import int8
 from uncap.models.vision.encoders.base import EncoderConfig
 from uncap.models.vision.registry import identify_encoder, load_encoder
 from world import picture
@@ -23,3 +24,14 @@ def test_an_encoder_gives_the_embeddings_of_transformers(family, tmp_path):
     ours = torch.cat([regions.features for regions in encoder.extract(pixels)]), encoder.embed(texts)
     for found, expected in zip(ours, (theirs.image_embeds, theirs.text_embeds), strict=True):
         torch.testing.assert_close(found.float(), functional.normalize(expected), atol=2e-3, rtol=0)
+
+
+@pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")
+@pytest.mark.parametrize("family", ["siglip", "clip"])
+def test_in_8_bits_it_gives_nearly_the_same(family, tmp_path):
+    identity, found = identify_encoder(EncoderConfig(weights=str(write_tiny_encoder(tmp_path, family)))), []
+    for precision in ("fp32", "int8"):
+        encoder = load_encoder(identity, precision, torch.device("cpu"))
+        images = [regions.features for regions in encoder.extract([encoder.prepare(picture(n)) for n in range(3)])]
+        found.append(torch.cat([*images, encoder.embed(["a dog", "two cats on a sofa"])]).float())
+    assert torch.cosine_similarity(*found).min() > 0.995 and not torch.equal(*found)

@@ -8,7 +8,8 @@ from uncap.models.core.devices import inference_dtype
 from uncap.models.core.errors import InputError
 from uncap.models.vision import int8
 from uncap.models.vision.detectors.owlvit import _DEVIATION, _MEAN
-from uncap.models.vision.int8 import Int8Linear, quantise
+from uncap.models.vision.int8 import Int8Linear, NormalInt8Linear, quantise
+from uncap.models.vision.layers import ACTIVATIONS
 from uncap.models.vision.regions import corners
 from uncap.models.vision.registry import load_detector, load_vision
 from world import picture
@@ -42,6 +43,24 @@ def test_an_8_bit_layer_is_close_and_its_rows_do_not_affect_each_other():
 
 
 @needs_int8
+def test_zeros_beside_an_outlier_stay_zero_in_8_bits():
+    rows = torch.zeros(1, 3072)
+    rows[0, :2] = torch.tensor([30, -0.17])
+    assert Int8Linear(*quantise(torch.ones(16, 3072)), torch.zeros(16))(rows)[0, 0] == pytest.approx(29.83, abs=0.15)
+
+
+@needs_int8
+@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+def test_an_8_bit_layer_for_normal_rows_activates_and_clips_what_is_beyond_its_levels(activation):
+    torch.manual_seed(0)
+    weight, bias, rows = torch.randn(48, 96) / 10, torch.randn(48), torch.randn(20, 96)
+    rows[:2, 0] = torch.tensor([9, -9])
+    exact = ACTIVATIONS.get(activation, torch.clone)(rows.clamp(-4, 4) @ weight.T + bias)
+    found = NormalInt8Linear(*quantise(weight), bias, activation)(rows)
+    assert ((found - exact).norm(dim=1) / exact.norm(dim=1)).max() < 0.03
+
+
+@needs_int8
 def test_the_8_bit_detector_finds_nearly_the_same_from_its_cache_too(tiny):
     exact, first, cached = (load_detector(tiny.identity, p, torch.device("cpu")) for p in ("fp32", "int8", "int8"))
     [theirs], [ours], [again] = (one.extract([exact.prepare(picture(1))]) for one in (exact, first, cached))
@@ -56,7 +75,12 @@ def test_without_the_kernels_auto_falls_back_and_int8_is_refused():
 
 
 @needs_int8
-def test_without_bf16_only_the_encoder_is_quantised_unasked(tiny, tiny_encoder, monkeypatch):
-    monkeypatch.setattr(devices, "has_bf16", lambda _: False)
-    chosen = [load_vision(one.identity, "auto", torch.device("cpu")).dtype for one in (tiny, tiny_encoder)]
-    assert chosen == [torch.float32, torch.int8]
+@pytest.mark.parametrize(
+    ("bf16", "amx", "chosen"),
+    [(False, False, ["float32", "int8"]), (True, False, ["bfloat16", "int8"]), (True, True, ["bfloat16", "bfloat16"])],
+)
+def test_only_the_encoder_is_quantised_unasked_and_not_with_amx(bf16, amx, chosen, tiny, tiny_encoder, monkeypatch):
+    monkeypatch.setattr(devices, "has_bf16", lambda _: bf16)
+    monkeypatch.setattr(devices, "cpu_has_amx", lambda: amx)
+    models = [load_vision(one.identity, "auto", torch.device("cpu")) for one in (tiny, tiny_encoder)]
+    assert [model.dtype for model in models] == [getattr(torch, name) for name in chosen]
