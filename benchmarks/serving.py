@@ -73,6 +73,17 @@ def offline(model: Path, files: list[Path], precision: str) -> tuple[list[str], 
     return captions, sum(images for _, images in rounds[1:]) / (rounds[-1][0] - rounds[0][0])
 
 
+def processor_seconds(process: psutil.Process) -> Counter[str]:
+    """So far, of the vision replicas, the captioners, and all the rest of the service."""
+    used = Counter[str]()
+    for one in (process, *process.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            title = " ".join(one.cmdline()[:1])
+            part = next((name for name in ("detector", "captioner") if name in title), "Ray, Serve and HTTP")
+            used[part] += sum(one.cpu_times()[:2])
+    return used
+
+
 def overload(port: int, process: psutil.Process, image: bytes, rate: float, seconds: int) -> None:
     def megabytes() -> int:
         return sum(child.memory_info().rss for child in process.children(recursive=True) if child.is_running()) >> 20
@@ -130,8 +141,11 @@ def main() -> None:
             (timed(caption, image), timed(model.caption, image)[0] if n % 3 == 0 else None)
             for n, image in enumerate(images)
         ]
+        before = processor_seconds(process)
         with ThreadPoolExecutor(16) as pool:
             took, together = timed(lambda: list(pool.map(caption, images)))
+        used = processor_seconds(process) - before
+        print("Processor time:", ", ".join(f"{part} {time / used.total():.0%}" for part, time in used.items()))
         for name, got in (("one at a time", [text for (_, text), _ in turns]), ("16 at once", together)):
             print(f"Same captions, {name}: {sum(map(str.__eq__, got, expected))} of {len(files)}")
         rate = len(images) / took

@@ -50,6 +50,12 @@ tables:
     set: coco
     columns: [second half, Bleu_4, CHAIRs, CHAIRi, Words, Copied, Sure half]
     rows: *ways
+  beams:
+    set: coco
+    seeds: 1
+    against: 24 beams
+    columns: []
+    rows: {24 beams: {}, 12 beams: {decoding.beams: 12}, 6 beams: {decoding.beams: 6}}
   languages:
     set: french
     seeds: 1
@@ -221,12 +227,11 @@ tables:
   sre-default:
     set: coco
     seeds: 1
-    against: voted, by the encoder
-    columns: [second half, Bleu_4, CHAIRs, Right]
+    columns: [second half, Bleu_4, Right]
     rows:
-      voted, by the encoder: {<<: [*fine, *encoded]}
-      voted, by terms: *fine
-      the trial's size, by the encoder: {<<: [*trial, *fine, *all, *encoded]}
+      COCO, by the encoder: {<<: [*fine, *encoded]}
+      COCO, by terms: *fine
+      Flickr8k, by terms: {<<: *fine, set: flickr8k}
   sre-rates:
     set: coco
     seeds: 1

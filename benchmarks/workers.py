@@ -12,6 +12,7 @@ from functools import partial
 from statistics import mean
 from typing import Any
 
+import psutil
 import torch
 
 from rows import Row, RowRunner
@@ -29,7 +30,7 @@ from uncap.pipelines.steps.embed import JOB, Embedder
 from uncap.pipelines.steps.extraction import ShardExtractor
 from uncap.pipelines.steps.jobs import TrainingJob
 
-SHARD, STEPS = 16, 200
+SHARD, STEPS = 32, 200
 MakeWorker = Callable[[], Callable[[Any], object]]
 
 
@@ -72,6 +73,20 @@ def on_ray_data(unit: str, make_worker: MakeWorker, items: Sequence[object], siz
     return f"{unit} on Ray Data, against a plain loop", f"{unit}/s", size * mean(plain), size * mean(ours)
 
 
+def idle_share() -> float:
+    """The share of two cores that Ray's processes and the driver take while the jobs only sleep."""
+
+    def used() -> tuple[float, float]:
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return sum(sum(process.cpu_times()[:2]) for process in processes), time.monotonic()
+
+    with Cluster() as cluster:
+        cluster.connect()
+        marks = [used() for _ in run_on_actors(lambda: time.sleep, [3] * 16, Workers(2, 1, 0), 60)]
+    (before, start), (after, end) = marks[5], marks[-3]
+    return (after - before) / (end - start) / 2
+
+
 def training_rate(job: TrainingJob, device: torch.device) -> float:
     torch.set_num_threads(1)
     training = job.begin(job.examples(), device)
@@ -109,6 +124,7 @@ def measure(data: DataSet, folder: Location) -> Iterator[Line]:
     yield on_ray_data("images", extractor, images[: 10 * SHARD], SHARD)
     sentences = data.path("sentences").read_text().splitlines()
     yield on_ray_data("sentences", partial(Embedder, encoder), sentences[: 4 * JOB], JOB)
+    yield "the cores that Ray leaves, while its jobs sleep", "cores", 2, 2 * (1 - idle_share())
     yield from on_ray_train(data, folder / "training")
 
 

@@ -24,8 +24,11 @@ class Attention(nn.Module):
 
     def forward(self, states: Tensor, memory: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
         """(batch, m, width) attends to what `project_kv` gave, with its (batch, n) mask."""
-        if memory.shape[3] == 1 and torch.is_inference_mode_enabled():  # All attend to that one, whatever they ask.
-            return self.out(memory[1].flatten(1))[:, None].expand_as(states)
+        if memory.shape[3] == 1:  # All attend to that one, whatever they ask.
+            if torch.is_inference_mode_enabled():
+                return self.out(memory[1].flatten(1))[:, None].expand_as(states)
+            if states.shape[1] > 1:  # One still asks, since workers wait for every weight's gradient.
+                return self.forward(states[:, :1], memory, mask).expand_as(states)
         queries = self.query(states).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         mask = None if mask is None else mask[:, None, None, :]
         if torch.is_autocast_enabled("cpu"):  # In bf16, a CPU's attention is several times slower.

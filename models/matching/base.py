@@ -85,6 +85,7 @@ class Seen:
 
     def __init__(self, features: Features, grounding: Grounding | None, bias: Tensor | None = None) -> None:
         self.features, self.grounding, self.bias = features, grounding, bias
+        self._fitted: tuple[Matcher, Tensor] | None = None
 
     @classmethod
     def embedded(cls, embeddings: Tensor) -> Seen:
@@ -99,6 +100,11 @@ class Seen:
     def embeddings(self) -> Tensor:
         """(images, width); zeros for a blank picture."""
         return self.features["encoder"].features[:, 0].float()
+
+    def fit(self, matcher: Matcher) -> Tensor:
+        if self._fitted is None or self._fitted[0] is not matcher:
+            self._fitted = matcher, matcher.fit(self)
+        return self._fitted[1]
 
 
 class Matcher(ABC):

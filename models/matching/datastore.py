@@ -91,7 +91,7 @@ class SentenceDatastore:
     def neighbours(self, seen: Seen, config: RerankingConfig) -> Neighbours:
         """Where they are weighted alike, a small datastore gives fewer."""
         most = len(self.matcher) if config.temperature else 1 + len(self.matcher) // 20
-        fit = self.matcher.fit(seen)
+        fit = seen.fit(self.matcher)
         merit = fit - config.hub_weight * self.matcher.hubness
         best = (merit if seen.bias is None else merit + seen.bias).topk(min(config.neighbours, most), dim=1)
         logits = best.values / (config.temperature or torch.inf)
