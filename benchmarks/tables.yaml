@@ -224,14 +224,6 @@ tables:
       French, English then translated: 0.099
       Chinese, object mining: 0.349
       Chinese, pseudo pairs: 0.198
-  sre-default:
-    set: coco
-    seeds: 1
-    columns: [second half, Bleu_4, Right]
-    rows:
-      COCO, by the encoder: {<<: [*fine, *encoded]}
-      COCO, by terms: *fine
-      Flickr8k, by terms: {<<: *fine, set: flickr8k}
   sre-rates:
     set: coco
     seeds: 1

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
@@ -24,6 +25,7 @@ from uncap.models.vision.registry import identify_encoder, load_encoder
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.steps.extraction import extract_files
+from uncap.pipelines.stored.store import Row
 
 _BATCH = 64 if DEVICE.type == "cuda" else 8
 
@@ -39,26 +41,28 @@ class Pooled(nn.Module):
         return self.tower(inputs).pooler_output
 
 
-def in_batches(run: Callable[[Tensor], object], inputs: Callable[[], Tensor]) -> None:
+def in_batches(run: Callable[[Tensor], Any], inputs: Callable[[], Tensor]) -> Tensor:
     with torch.inference_mode():
-        for batch in inputs().split(_BATCH):
-            run(batch.to(DEVICE))
+        return torch.cat([torch.as_tensor(run(batch.to(DEVICE))) for batch in inputs().split(_BATCH)])
 
 
-def runtimes(tower: Pooled, example: Tensor) -> Iterator[tuple[str, Callable[[Tensor], object]]]:
-    """Each in its own default precision, which for OpenVINO is bf16 where the processor has it."""
+def runtimes(tower: Pooled, example: Tensor) -> Iterator[tuple[str, Callable[[Tensor], Any]]]:
+    """Each in its default precision, which for OpenVINO is bf16 where the processor has it; and ONNX Runtime's int8."""
     import onnxruntime
     import openvino
+    from onnxruntime.quantization import quantize_dynamic
 
     with tempfile.TemporaryDirectory() as folder:
         torch.onnx.export(tower, (example,), file := f"{folder}/tower.onnx", input_names=["inputs"], dynamo=False)
         threads = torch.get_num_threads()
         compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_NUM_THREADS": threads})
-        yield "OpenVINO", lambda batch: compiled(batch.numpy())
+        yield "OpenVINO", lambda batch: compiled(batch.numpy())[0]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(file, options)
-        yield "ONNX Runtime", lambda batch: session.run(None, {"inputs": batch.numpy()})
+        quantize_dynamic(file, small := f"{folder}/int8.onnx", ["MatMul"], per_channel=True, reduce_range=True)
+        for name, model in (("ONNX Runtime", file), ("ONNX Runtime in int8", small)):
+            session = onnxruntime.InferenceSession(model, options)
+            yield name, partial(lambda session, batch: session.run(None, {"inputs": batch.numpy()})[0], session)
 
 
 def measure(encoder: TwoTowers, arguments: argparse.Namespace) -> Iterator[Line]:
@@ -73,16 +77,23 @@ def measure(encoder: TwoTowers, arguments: argparse.Namespace) -> Iterator[Line]
     def tokens() -> Tensor:
         return torch.tensor([one.ids for one in encoder.tokenizer.encode_batch(sentences)])
 
+    def extracted() -> Tensor:
+        rows = (row for row in extract_files(encoder, images, Limits()) if isinstance(row, Row))
+        return torch.cat([row.regions.features for row in rows])
+
     sides = (
-        ("images", len(images), model.vision_model, pixels, lambda: list(extract_files(encoder, images, Limits()))),
+        ("images", len(images), model.vision_model, pixels, extracted),
         ("sentences", len(sentences), model.text_model, tokens, partial(encoder.embed, sentences)),
     )
     for (name, count, tower, inputs, ours), operations in zip(sides, encoder.operations(encoder.identity), strict=True):
         others = {"fp32 transformers": Pooled(tower).eval()}
         others |= runtimes(Pooled(tower).eval(), inputs()[:_BATCH]) if arguments.runtimes else {}
-        taken, *theirs = seconds(ours, *(partial(in_batches, run, inputs) for run in others.values()))
-        for other, their_time in zip(others, theirs, strict=True):
+        ways = [ours, *(partial(in_batches, run, inputs) for run in others.values())]
+        (taken, *times), found = seconds(*ways), [way().float().cpu() for way in ways]
+        near, *cosines = (float(torch.cosine_similarity(one, found[1]).mean()) for one in found)
+        for other, their_time, cosine in zip(others, times, cosines, strict=True):
             yield f"{name}, against {other}", f"{name}/s", count / their_time, count / taken
+            yield "their embeddings' likeness to those of fp32", "cosine", cosine, near
         precision = str(encoder.dtype).removeprefix("torch.")
         yield f"{name}, against the {precision} peak", "GOP/s", peak(encoder.dtype), 1e-9 * operations * count / taken
 
