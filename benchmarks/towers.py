@@ -68,7 +68,8 @@ def runtimes(tower: Pooled, example: Tensor) -> Iterator[tuple[str, Callable[[Te
 def measure(encoder: TwoTowers, arguments: argparse.Namespace) -> Iterator[Line]:
     images = list_images(Location.of(arguments.images), Limits()).images[: 2 * _BATCH]
     sentences = arguments.sentences.read_text().lower().splitlines()[: 8 * _BATCH]
-    model, processor = AutoModel.from_pretrained(encoder.folder).to(DEVICE), SiglipImageProcessorPil()
+    model, most = AutoModel.from_pretrained(encoder.folder).to(DEVICE), peak(encoder.dtype)
+    processor = SiglipImageProcessorPil.from_pretrained(encoder.folder)
 
     def pixels() -> Tensor:
         pictures = [Image.open(image.file.local).convert("RGB") for image in images]
@@ -95,7 +96,7 @@ def measure(encoder: TwoTowers, arguments: argparse.Namespace) -> Iterator[Line]
             yield f"{name}, against {other}", f"{name}/s", count / their_time, count / taken
             yield "their embeddings' likeness to those of fp32", "cosine", cosine, near
         precision = str(encoder.dtype).removeprefix("torch.")
-        yield f"{name}, against the {precision} peak", "GOP/s", peak(encoder.dtype), 1e-9 * operations * count / taken
+        yield f"{name}, against the {precision} peak", "GOP/s", most, 1e-9 * operations * count / taken
 
 
 def main() -> None:

@@ -113,11 +113,13 @@ def _activated(step: _Step, activation: str | None) -> _Step:
 def _float_step(weight: Tensor, bias: Tensor, activation: str | None) -> _Step:
     """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed.
 
-    It takes the activation in too. With Intel's AMX, torch's own GELU takes twice as long as the product before it.
+    With AVX-512 it takes the activation in too: with Intel's AMX, torch's own GELU takes twice as long as the product
+    before it. On AVX2 it is oneDNN's that is slow.
     """
     packs = weight.device.type == "cpu" and weight.dtype != torch.float16
-    packed = packed_linear(weight, bias, activation) if packs else None
-    return packed or _activated(partial(_float_linear, weight, bias), activation)
+    fuses = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    packed = packed_linear(weight, bias, activation if fuses else None) if packs else None
+    return packed if packed and fuses else _activated(packed or partial(_float_linear, weight, bias), activation)
 
 
 def _integer_step(made: Tensors, step: str, activation: str | None) -> _Step:
@@ -127,7 +129,8 @@ def _integer_step(made: Tensors, step: str, activation: str | None) -> _Step:
         return _float_step(made[f"{step}.weight"].to(dtype), bias.to(dtype), activation)
     levels, scales = made[f"{step}.levels"], made[f"{step}.scales"]
     if step.endswith(_ROTATED):
-        return NormalInt8Linear(levels, scales, bias, activation)
+        # The two GELUs differ by far less than 8 bits lose, and on AVX2 oneDNN's tanh adds half to the product's time.
+        return NormalInt8Linear(levels, scales, bias, "gelu" if activation == "gelu_pytorch_tanh" else activation)
     return Int8Linear(levels, scales, bias)
 
 
@@ -182,10 +185,10 @@ class Layers:
 
 
 def sensitive_steps(tensors: Tensors, shape: Shape, probe: Tensor) -> list[str]:
-    """The steps to leave in floats: the first MLP, on which all the rest builds, and those whose inputs
-    have such outliers on the (batch, n, width) probe that 8 bits would lose much of them.
+    """The steps to leave in floats: the first of the first MLP, on which all the rest builds, and those whose
+    inputs have such outliers on the (batch, n, width) probe that 8 bits would lose much of them.
     """
-    found = ["0.up", "0.down"]
+    found = ["0.up"]
 
     def watched(name: str, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
         exact = functional.linear(rows, weight, bias)
