@@ -111,7 +111,7 @@ def measure_all(work: Path, images: int, sentences: list[str], by: str, settings
         if by == "terms":
             tiny = ["--for", "object-centric", *(f"{k}={v}" for k, v in write_tiny_owlvit(folder / "model").items())]
         else:
-            tiny = ["--encoder", str(write_tiny_encoder(folder / "model", "siglip"))]
+            tiny = ["--for", "matched", "--encoder", str(write_tiny_encoder(folder / "model", "siglip"))]
         extract = ["extract", "--images", synthetic_pictures(work / "pictures", images), "--out", folder / "store"]
         train = ["train", "--store", store, "--sentences", folder / "sentences.txt", "--out", folder / "run"]
         caption = ["caption", "--model", folder / "run", "--store", store, "--out", folder / "captions.json"]
