@@ -56,6 +56,25 @@ tables:
     against: 24 beams
     columns: []
     rows: {24 beams: {}, 12 beams: {decoding.beams: 12}, 6 beams: {decoding.beams: 6}}
+  shortlist:
+    set: flickr8k
+    seeds: 3
+    against: all tokens
+    columns: []
+    rows:
+      all tokens: &unlisted {at_test: {reranking.shortlist: null}}
+      512 tokens: {at_test: {reranking.shortlist: 512}}
+      256 tokens: {}
+      128 tokens: {at_test: {reranking.shortlist: 128}}
+  shortlist-elsewhere:
+    set: fashion
+    seeds: 1
+    columns: []
+    rows:
+      fashion, all tokens: *unlisted
+      fashion: {against: "fashion, all tokens"}
+      Chinese, all tokens: {<<: *unlisted, set: chinese}
+      Chinese: {set: chinese, against: "Chinese, all tokens"}
   languages:
     set: french
     seeds: 1

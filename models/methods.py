@@ -110,6 +110,7 @@ class MatchedRecipe(Recipe):
         neighbours=250,
         temperature=3.0,
         guidance=0,
+        shortlist=256,
         weight=6.0,
         unsupported=1.0,
         hub_weight=0.75,
@@ -128,7 +129,7 @@ class MatchedByTermsRecipe(Recipe):
 class RetrievalRecipe(MatchedRecipe):
     method: str = "retrieval"
     decoding: DecodingConfig = DecodingConfig(beams=48)
-    reranking: RerankingConfig = MatchedRecipe().reranking.model_copy(update={"unsupported": 0.0})
+    reranking: RerankingConfig = MatchedRecipe().reranking.model_copy(update={"unsupported": 0.0, "shortlist": None})
 
 
 class ObjectCentricRecipe(Recipe):

@@ -28,6 +28,22 @@ class Decoding(ABC):
     def follow(self, images: Tensor, parents: Tensor) -> None:
         """Goes on with these images only; `parents`, (images kept, beams), is the beam that each beam extends."""
 
+    def among(self, tokens: Tensor) -> "Decoding":
+        """One that gives the logits of each image's (images, k) tokens only."""
+        return _Among(self, tokens)
+
+
+class _Among(Decoding):
+    def __init__(self, whole: Decoding, tokens: Tensor) -> None:
+        self._whole, self._tokens = whole, tokens
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return self._whole.step(tokens).take_along_dim(self._tokens[:, None], dim=2)
+
+    def follow(self, images: Tensor, parents: Tensor) -> None:
+        self._whole.follow(images, parents)
+        self._tokens = self._tokens[images]
+
 
 class Captioner(FeatureReader, ABC):
     learns_styles: ClassVar[bool] = False

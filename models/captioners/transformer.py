@@ -163,7 +163,11 @@ class _CachedDecoding(Decoding):
         # Word by word, so that no memory is touched beyond the words so far. Beams are reordered into the spare.
         shape = (2, max_length, len(self.memories), images * beams, 2, heads, size)
         self.cache, self.spare = self.memories[0].new_empty(shape)
-        self.length = 0
+        self.length, self.outputs = 0, list[Tensor]()
+
+    def among(self, tokens: Tensor) -> Decoding:
+        self.outputs = [self.captioner.word_bias[tokens][:, None], self.captioner.embedding(tokens)]
+        return self
 
     def step(self, tokens: Tensor) -> Tensor:
         states = self.captioner.embed(tokens, tokens.new_full((1,), self.length))
@@ -171,7 +175,10 @@ class _CachedDecoding(Decoding):
         caches = self.cache[: self.length, :, : tokens.numel()].permute(1, 3, 2, 4, 0, 5)
         for layer, memory, cache in zip(self.captioner.decoder, self.memories, caches, strict=True):
             states = layer(states, memory, self.mask, cache)
-        return self.captioner.predict(states)
+        if not self.outputs:
+            return self.captioner.predict(states)
+        biases, weights = self.outputs
+        return torch.baddbmm(biases, self.captioner.decoder_norm(states), weights.mT)
 
     def follow(self, images: Tensor, parents: Tensor) -> None:
         rows = (images[:, None] * parents.shape[1] + parents).flatten()
@@ -180,7 +187,7 @@ class _CachedDecoding(Decoding):
         self.cache, self.spare = self.spare, self.cache
         if len(images) < len(self.mask):
             self.memories = [memory[:, images] for memory in self.memories]
-            self.mask = self.mask[images]
+            self.mask, self.outputs = self.mask[images], [part[images] for part in self.outputs]
 
 
 class _FixedDecoding(Decoding):

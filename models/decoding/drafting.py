@@ -139,7 +139,9 @@ class Drafter:
         bias = guidance * self.reranker.logit_bias(near) if near and guidance else None
         if near and conditioning.styles is not None and len(self.datastore.style_names) > 1:
             bias = _STYLE_GUIDANCE * self._style_biases[conditioning.styles] + (0 if bias is None else bias)
-        beams = beam_search(self.captioner, conditioning.to(device), decoding, bias)
+        size = self.reranking.shortlist
+        shortlist = self.reranker.shortlist(near, size) if near and size else None
+        beams = beam_search(self.captioner, conditioning.to(device), decoding, bias, shortlist)
         return [[(self.captioner.tokenizer.decode(beam.tokens), beam.score) for beam in image] for image in beams]
 
     def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig) -> list[Candidates]:

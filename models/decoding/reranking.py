@@ -6,15 +6,17 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from uncap.models.core.ragged import Ragged
+from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.decoding.consensus import Consensus, Votes
 from uncap.models.matching.datastore import Neighbours
-from uncap.models.text.tokenizers import Tokenizer, Words
+from uncap.models.text.tokenizers import FIRST_TOKEN, Tokenizer, Words
 from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
 from uncap.models.text.words import split
 
 _SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
 _STYLE_SMOOTHING = 0.005
+_USUAL_SHARE = 0.1
+_FEW = 1000
 
 
 class Reranker:
@@ -34,17 +36,39 @@ class Reranker:
         tokens = self._words if isinstance(self._tokenizer, Words) else self._tokenizer.encode(self._sentences)
         return tokens, torch.bincount(tokens.values, minlength=len(self._tokenizer)) / len(tokens)
 
+    def _uses(self, neighbours: Neighbours) -> Tensor:
+        """(images, vocabulary): each token's mean uses in a neighbour. A few images do not wait for all the tokens."""
+        assert self._tokenizer is not None
+        numbers, (images, count), size = (
+            neighbours.sentences.flatten(),
+            neighbours.sentences.shape,
+            len(self._tokenizer),
+        )
+        if len(numbers) <= _FEW:
+            near = self._tokenizer.encode([self._sentences[number] for number in numbers.tolist()])
+        else:
+            near = self._tokens[0].take(numbers)
+        owners = near.owners()
+        places, weights = owners // count * size + near.values, neighbours.weights.flatten()[owners]
+        return torch.bincount(places, weights, minlength=images * size).view(images, -1)
+
+    @cached_property
+    def _sampled_uses(self) -> Tensor:
+        sample = even_sample(len(self._sentences), _FEW)[None]
+        return self._uses(Neighbours(sample, torch.full(sample.shape, 1 / sample.numel()), torch.zeros(1)))
+
+    def shortlist(self, neighbours: Neighbours, size: int) -> Tensor:
+        """(images, up to size): the special tokens, and those that the neighbours, or else all sentences, use most."""
+        merit = self._uses(neighbours) + _USUAL_SHARE * self._sampled_uses
+        merit[:, :FIRST_TOKEN] = torch.inf
+        return merit.sort(dim=1, descending=True, stable=True).indices[:, :size].sort(dim=1).values
+
     def logit_bias(self, neighbours: Neighbours) -> Tensor:
         """(images, vocabulary): the log of how much more the neighbours use a token than all sentences do.
 
         It brings in words that the captioner alone would hardly write.
         """
-        (tokens, usual), (images, count) = self._tokens, neighbours.sentences.shape
-        near = tokens.take(neighbours.sentences.flatten())
-        owners = near.owners()
-        places, weights = owners // count * len(usual) + near.values, neighbours.weights.flatten()[owners]
-        uses = torch.bincount(places, weights, minlength=images * len(usual)).view(images, -1)
-        lift = ((uses + _SMOOTHING) / (usual + _SMOOTHING)).log()
+        lift = ((self._uses(neighbours) + _SMOOTHING) / (self._tokens[1] + _SMOOTHING)).log()
         lift[:, UNKNOWN] = 0
         return lift
 

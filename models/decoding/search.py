@@ -9,6 +9,7 @@ from torch.nn import functional
 from uncap.models.captioners.base import Captioner
 from uncap.models.decoding.config import DecodingConfig
 from uncap.models.decoding.constraints import Constraints
+from uncap.models.decoding.shortlist import Shortlist
 from uncap.models.pairing.conditioning import Conditioning
 from uncap.models.text.vocabulary import END, PAD, START
 
@@ -44,16 +45,24 @@ def beam_search(
     conditioning: Conditioning,
     config: DecodingConfig,
     logit_bias: Tensor | None = None,
+    shortlist: Tensor | None = None,
 ) -> list[list[Beam]]:
-    """Each image's best captions, best first. `logit_bias`, (images, vocabulary), is added to every step's logits."""
+    """Each image's best captions, best first. `logit_bias`, (images, vocabulary), is added to every step's logits.
+
+    `shortlist`, (images, k), holds the only tokens that each may have, rising from the special ones.
+    """
     count, device = len(conditioning), conditioning.concepts.device
     constraints = Constraints(captioner.tokenizer, config, device)
     beams, longest = constraints.beams, constraints.max_tokens
     decoding = captioner.begin(conditioning, beams, longest + 1)
+    size = len(captioner.tokenizer)
+    among = Shortlist.of((torch.arange(size).expand(count, -1) if shortlist is None else shortlist).to(device), size)
+    decoding = decoding if shortlist is None else decoding.among(among.tokens)
     finished = torch.full((count, beams, longest), PAD, device=device)
     finished_scores = torch.full((count, beams), -torch.inf, device=device)
 
-    images, logit_bias = torch.arange(count, device=device), None if logit_bias is None else logit_bias.to(device)
+    images = torch.arange(count, device=device)
+    logit_bias = None if logit_bias is None else logit_bias.to(device).gather(1, among.tokens)
     last = torch.full((count, beams), START, device=device)
     words = last.new_empty(count, beams, 0)
     totals = torch.full_like(finished_scores, -torch.inf)
@@ -61,7 +70,7 @@ def beam_search(
     for length in range(longest + 1):
         logits = decoding.step(last).float()
         scores = (logits if logit_bias is None else logits.add_(logit_bias[images, None])).log_softmax(dim=-1)
-        constraints.forbid(scores, words)
+        constraints.forbid(scores, words, among)
         norm = (length + 1) ** config.length_penalty
 
         rivals = torch.cat([finished[images], functional.pad(words, (0, longest - length), value=PAD)], 1)
@@ -70,20 +79,21 @@ def beam_search(
         finished_scores[images] = best.values
 
         scores[..., END] = -torch.inf
-        totals, parents, last = _best(scores, totals)
+        totals, parents, places = _best(scores, totals)
         going = (totals[:, 0] / norm > best.values[:, -1]).nonzero()[:, 0]
         if not len(going):
             break
-        parents, last = parents[going], last[going]
+        parents, last, among = parents[going], among.tokens.gather(1, places)[going], among[going]
         words = torch.cat([words[going].take_along_dim(parents[..., None], dim=1), last[..., None]], dim=2)
         images, totals = images[going], totals[going]
         decoding.follow(going, parents)
 
+    finished, finished_scores = finished[:, : config.beams, :length], finished_scores[:, : config.beams]
     return [
         [
             Beam([t for t in tokens if t != PAD], score)
             for tokens, score in zip(*image, strict=True)
             if score > -torch.inf
         ]
-        for image in zip(finished[:, : config.beams].tolist(), finished_scores[:, : config.beams].tolist(), strict=True)
+        for image in zip(finished.tolist(), finished_scores.tolist(), strict=True)
     ]

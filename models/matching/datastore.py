@@ -30,6 +30,8 @@ class RerankingConfig(Config):
     """Those are weighted by the softmax of their fit over this; null weights them alike."""
     guidance: float = Field(default=0.7, ge=0)
     """In the search, a token gains this times the log of how much more those use it than the corpus does."""
+    shortlist: int | None = Field(default=None, ge=16)
+    """The search chooses among this many tokens, which those use most; null allows all, and is slower."""
     weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
     unsupported: float = Field(default=0.0, ge=0)

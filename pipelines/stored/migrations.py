@@ -32,6 +32,7 @@ ADDED: dict[str, Any] = {
     "corpus.max_texts": None,
     "corpus.tokens": "words",
     "reranking.temperature": None,
+    "reranking.shortlist": None,
     "reranking.unsupported": 0.0,
     "reranking.expansion": 0.0,
 }
