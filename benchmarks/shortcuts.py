@@ -1,4 +1,4 @@
-"""What the default's shortcuts cost together: int8, decoding JPEGs at a reduced size, and the student.
+"""What the default's shortcuts cost together: int8, decoding JPEGs at a reduced size, the student and the shortlist.
 
 The other side embeds every picture at its full size, and every sentence, in fp32. That is slow, and so is cached.
 """
@@ -58,7 +58,8 @@ def compare(data: DataSet, seeds: int) -> str:
     images, sentences = exact.images(data.path("images"), names).float(), exact.sentences(usual.text.corpus.sentences)
     prepared = Prepared(usual.text, usual.images, None, replace(usual.embeddings, images=images, sentences=sentences))
     test = Regions.whole(exact.images(data.path("test"), scorer.ids))
-    bundles = (prepared.assemble(row.recipe, *train(row.recipe, prepared)) for row in rows)
+    recipes = [row.recipe.with_settings({"reranking.shortlist": None}) for row in rows]
+    bundles = (prepared.assemble(recipe, *train(recipe, prepared)) for recipe in recipes)
     slow = [
         [one.text for one in bundle.caption([{"encoder": test[n]} for n in range(len(test))])] for bundle in bundles
     ]
