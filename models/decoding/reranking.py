@@ -19,6 +19,13 @@ _USUAL_SHARE = 0.1
 _FEW = 1000
 
 
+def _uses(near: Ragged, weights: Tensor, vocabulary: int) -> Tensor:
+    """The tokens of (images, k) neighbours, and their weights -> (images, vocabulary), each token's mean uses."""
+    (images, count), owners = weights.shape, near.owners()
+    places = owners // count * vocabulary + near.values
+    return torch.bincount(places, weights.flatten()[owners], minlength=images * vocabulary).view(images, -1)
+
+
 class Reranker:
     """For the sentences of a datastore, and the tokenizer of the captioner if there is one."""
 
@@ -36,30 +43,24 @@ class Reranker:
         tokens = self._words if isinstance(self._tokenizer, Words) else self._tokenizer.encode(self._sentences)
         return tokens, torch.bincount(tokens.values, minlength=len(self._tokenizer)) / len(tokens)
 
-    def _uses(self, neighbours: Neighbours) -> Tensor:
-        """(images, vocabulary): each token's mean uses in a neighbour. A few images do not wait for all the tokens."""
+    def _encoded(self, numbers: Tensor) -> Ragged:
         assert self._tokenizer is not None
-        numbers, (images, count), size = (
-            neighbours.sentences.flatten(),
-            neighbours.sentences.shape,
-            len(self._tokenizer),
-        )
-        if len(numbers) <= _FEW:
-            near = self._tokenizer.encode([self._sentences[number] for number in numbers.tolist()])
-        else:
-            near = self._tokens[0].take(numbers)
-        owners = near.owners()
-        places, weights = owners // count * size + near.values, neighbours.weights.flatten()[owners]
-        return torch.bincount(places, weights, minlength=images * size).view(images, -1)
+        return self._tokenizer.encode([self._sentences[number] for number in numbers.tolist()])
 
     @cached_property
     def _sampled_uses(self) -> Tensor:
-        sample = even_sample(len(self._sentences), _FEW)[None]
-        return self._uses(Neighbours(sample, torch.full(sample.shape, 1 / sample.numel()), torch.zeros(1)))
+        assert self._tokenizer is not None
+        sample = self._encoded(even_sample(len(self._sentences), _FEW))
+        return torch.bincount(sample.values, minlength=len(self._tokenizer)) / len(sample)
 
     def shortlist(self, neighbours: Neighbours, size: int) -> Tensor:
-        """(images, up to size): the special tokens, and those that the neighbours, or else all sentences, use most."""
-        merit = self._uses(neighbours) + _USUAL_SHARE * self._sampled_uses
+        """(images, up to size): the special tokens, and those that the neighbours, or else all sentences, use most.
+
+        A few images do not wait for every sentence to be tokenised.
+        """
+        numbers, usual = neighbours.sentences.flatten(), self._sampled_uses
+        near = self._encoded(numbers) if len(numbers) <= _FEW else self._tokens[0].take(numbers)
+        merit = _uses(near, neighbours.weights, len(usual)) + _USUAL_SHARE * usual
         merit[:, :FIRST_TOKEN] = torch.inf
         return merit.sort(dim=1, descending=True, stable=True).indices[:, :size].sort(dim=1).values
 
@@ -68,7 +69,9 @@ class Reranker:
 
         It brings in words that the captioner alone would hardly write.
         """
-        lift = ((self._uses(neighbours) + _SMOOTHING) / (self._tokens[1] + _SMOOTHING)).log()
+        tokens, usual = self._tokens
+        uses = _uses(tokens.take(neighbours.sentences.flatten()), neighbours.weights, len(usual))
+        lift = ((uses + _SMOOTHING) / (usual + _SMOOTHING)).log()
         lift[:, UNKNOWN] = 0
         return lift
 
