@@ -1,8 +1,10 @@
 """Jobs under Ray's own autoscaler, from a head with no CPUs and no workers, with all their files on gs://.
 
-Its fake multi-node provider starts each node as processes beside the head. The tests build on each other.
+Its fake multi-node provider starts each node as processes beside the head. The tests build on each other's files,
+but each has a cluster of its own, so that a killed node or a service that is left over cannot hold up the next.
 """
 
+import itertools
 import json
 from pathlib import Path
 
@@ -21,6 +23,7 @@ pytestmark = pytest.mark.cluster
 BUCKET = "gs://my-bucket"
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD_ID = "f" * 51 + "00000"
+NUMBERS = itertools.count(4)  # A link outlives its node for a moment.
 
 
 def configure(head, **kinds):
@@ -51,9 +54,9 @@ def configure(head, **kinds):
     (head.disk / "draft").replace(head.disk / "autoscaler.yaml")
 
 
-@pytest.fixture(scope="module")
-def head(gcs, tmp_path_factory):
-    with Node(4, {"account": gcs.account}, tmp_path_factory.getbasetemp(), tmp_path_factory.mktemp("nodes")) as node:
+@pytest.fixture
+def head(gcs, tmp_path, tmp_path_factory):
+    with Node(next(NUMBERS), {"account": gcs.account}, tmp_path_factory.getbasetemp(), tmp_path) as node:
         configure(node, cpu={"CPU": 1})
         node.environment |= {
             "GOOGLE_APPLICATION_CREDENTIALS": "/mnt/account",
@@ -69,10 +72,6 @@ def head(gcs, tmp_path_factory):
 def workers_of(head):
     nodes = head.ask("/api/v0/nodes")["data"]["result"]["result"]
     return [node["node_id"] for node in nodes if node["state"] == "ALIVE" and not node["is_head_node"]]
-
-
-def await_no_workers(head):
-    wait_for(lambda: not workers_of(head), pause=2)
 
 
 def test_fit_grows_the_cluster_from_nothing_and_outlives_a_worker(head, gcs, photos, tiny, world):
@@ -106,7 +105,6 @@ def test_caption_leaves_its_file_and_no_working_store(head, photos):
 
 
 def test_a_sweep_starts_from_no_workers(head):
-    await_no_workers(head)
     inputs = ["--store", f"{BUCKET}/run/store", "--sentences", f"{BUCKET}/s.txt", "--out", f"{BUCKET}/sweep"]
     said = ended(head.submit("uncap", "tune", *inputs, "--trials", 2, *words(SMALL | {"training.epochs": 1})))
     assert "failed" not in said and {"model", "study.db"} <= Location.of(f"{BUCKET}/sweep").children().keys()
@@ -126,10 +124,9 @@ def test_the_ray_service_starts_from_no_workers_and_gives_them_back(head):
             return None
         return answer.is_success and answer.json()
 
-    await_no_workers(head)
     with head.serving(config):
         assert wait_for(from_outside, pause=2)["results"][0]["caption"] == expected and workers_of(head)
-    await_no_workers(head)
+    wait_for(lambda: not workers_of(head), pause=2)
 
 
 _ASKING = """
