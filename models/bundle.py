@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import torch
 
 from uncap.models.captioners.base import BATCH, Captioner
 from uncap.models.core.saved import Saved
+from uncap.models.core.threads import batches, side_by_side
 from uncap.models.decoding.confidence import Calibration
 from uncap.models.decoding.corrections import Corrections
 from uncap.models.decoding.drafting import Draft, Drafter
@@ -30,6 +32,7 @@ from uncap.models.vision.regions import Regions
 from uncap.models.vision.registry import kind_of
 
 Status = Literal["ok", "low_confidence", "nothing_detected", "unreadable"]
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -155,10 +158,13 @@ class Bundle:
 
     def draft(self, images: Sequence[Features], request: Request, known: Sequence[Known] | None = None) -> list[Draft]:
         self.check(request)
-        drafts, known = [], known or [Known()] * len(images)
-        for start in range(0, len(images), BATCH):
-            features = {
-                role: Regions.stack([image[role] for image in images[start : start + BATCH]]) for role in self.vision
-            }
-            drafts += self.drafter(features, request, known[start : start + BATCH])
-        return drafts
+        given, device = known or [Known()] * len(images), self.captioner.feature_mean.device if self.captioner else _CPU
+
+        def drafts(part: slice) -> list[Draft]:
+            features = {role: Regions.stack([image[role] for image in images[part]]) for role in self.vision}
+            return self.drafter(features, request, given[part])
+
+        parts = batches(len(images), BATCH, device)
+        if len(parts) > 1:
+            self.warmed()  # Or each thread would build its own.
+        return list(chain(*side_by_side(drafts, parts, device)))

@@ -52,7 +52,7 @@ class Vision(_Replica):
 
         super().__init__()
         models, settings = [VisionIdentity(**identity) for identity in identities], arguments.settings
-        self._stage = VisionStage(models, usual, arguments.precision, settings.limits, _prepare(threads), threads)
+        self._stage = VisionStage(models, usual, arguments.precision, settings.limits, _prepare(threads))
         self.extract.set_max_batch_size(settings.serve.batch)
 
     # Nobody waits for a batch to fill: it is whatever came in while the last one ran.

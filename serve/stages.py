@@ -7,8 +7,8 @@ import io
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
+from itertools import chain
 from typing import cast
 
 import torch
@@ -18,6 +18,7 @@ from safetensors.torch import load, save
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
 from uncap.models.core.errors import InputError
+from uncap.models.core.threads import side_by_side
 from uncap.models.decoding.facts import facts_of
 from uncap.models.decoding.request import Known, Request
 from uncap.models.matching.naming import in_generic_terms
@@ -35,11 +36,6 @@ from uncap.serve.schemas import Alternative, Declined, Extracted, Options, Regio
 log = logging.getLogger("ray.serve")
 
 
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # A thread's first use of torch would otherwise undo the next line.
-    torch.set_num_threads(count)
-
-
 class VisionStage:
     """On a CPU, a lone image gets all the threads, for latency; several get a thread each, which is more efficient."""
 
@@ -50,21 +46,17 @@ class VisionStage:
         precision: str,
         limits: Limits,
         device: torch.device,
-        threads: int = 1,
     ) -> None:
         """It warms up on the `usual` requests."""
         self._models, self._limits = [load_vision(model, precision, device) for model in identities], limits
-        self._wide = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
-        self._narrow = ThreadPoolExecutor(threads, initializer=_use_threads, initargs=(1,))
-        self._threads, self._on_cpu, picture = threads, device.type == "cpu", io.BytesIO()
+        self._device, picture = device, io.BytesIO()
         Image.radial_gradient("L").save(picture, "PNG")
         for wanted in set(usual):
-            self._wide.submit(self._extract, [(picture.getvalue(), wanted)]).result()
+            self([(picture.getvalue(), wanted)])
 
     def __call__(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
-        rounds = len(images) // self._threads * self._threads if self._on_cpu else 0
-        apart = [outcome for [outcome] in self._narrow.map(self._extract, ([image] for image in images[:rounds]))]
-        return apart + self._wide.submit(self._extract, images[rounds:]).result()
+        batches = [[image] for image in images] if self._device.type == "cpu" else [images]
+        return list(chain(*side_by_side(self._extract, batches, self._device)))
 
     def _extract(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
         outcomes: list[Extracted | Result] = [Extracted({}, 0, 0) for _ in images]

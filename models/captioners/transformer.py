@@ -8,8 +8,9 @@ from typing import Any, Self, cast
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.nn import functional
 
-from uncap.models.captioners.attention import Attention
+from uncap.models.captioners.attention import Attention, SharedCache
 from uncap.models.captioners.base import BATCH, Captioner, Decoding, in_steps, never_empty
 from uncap.models.captioners.captured import captured
 from uncap.models.captioners.dropout import Dropout
@@ -84,7 +85,9 @@ class DecoderLayer(nn.Module):
             last = normed.flatten(0, 1)[:, None]
             cache[:, :, :, -1:] = self.to_words.project_kv(last)
             attended = self.to_words(last, cache, used).view_as(states)
-        states = states + self.dropout(attended)
+        return self.after_words(states + self.dropout(attended), regions, mask)
+
+    def after_words(self, states: Tensor, regions: Tensor, mask: Tensor) -> Tensor:
         states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, mask))
         return states + self.dropout(self.feed_forward(states))
 
@@ -121,10 +124,13 @@ class Transformer(Captioner):
         if self.training and self.config.feature_noise:
             features = features + self.config.feature_noise * torch.randn_like(features)
         inputs = torch.cat([features, regions.geometry()], dim=-1) * regions.mask[..., None]
-        ranks = torch.arange(conditioning.concepts.shape[1], device=inputs.device).clamp(max=_RANKS - 1)
-        concepts = self.embed_concepts(conditioning.concepts) * self.config.width**0.5 + self.ranks[ranks]
+        terms = conditioning.concepts
+        if inputs.shape[1] == 1 and (terms == NO_CONCEPT).all():
+            terms = terms[:, :0]  # With no padding beside it, a lone region needs no attention.
+        ranks = torch.arange(terms.shape[1], device=inputs.device).clamp(max=_RANKS - 1)
+        concepts = self.embed_concepts(terms) * self.config.width**0.5 + self.ranks[ranks]
         states = self.dropout(torch.cat([self.project(inputs), concepts], dim=1))
-        mask = never_empty(torch.cat([regions.mask, conditioning.concepts != NO_CONCEPT], dim=1))
+        mask = never_empty(torch.cat([regions.mask, terms != NO_CONCEPT], dim=1))
         for layer in self.encoder:
             states = layer(states, mask)
         states = self.encoder_norm(states)
@@ -160,8 +166,10 @@ class _CachedDecoding(Decoding):
         self.captioner = captioner
         self.memories, self.mask = captioner.encode(conditioning)
         _, images, heads, _, size = self.memories[0].shape
+        self.first, *self.later = cast(list[DecoderLayer], captioner.decoder)
+        self.shared = SharedCache(self.first.to_words, images * beams)
         # Word by word, so that no memory is touched beyond the words so far. Beams are reordered into the spare.
-        shape = (2, max_length, len(self.memories), images * beams, 2, heads, size)
+        shape = (2, max_length, len(self.later), images * beams, 2, heads, size)
         self.cache, self.spare = self.memories[0].new_empty(shape)
         self.length, self.outputs = 0, list[Tensor]()
 
@@ -170,10 +178,13 @@ class _CachedDecoding(Decoding):
         return self
 
     def step(self, tokens: Tensor) -> Tensor:
-        states = self.captioner.embed(tokens, tokens.new_full((1,), self.length))
+        distinct, which = tokens.unique(return_inverse=True)
+        words = self.captioner.embed(distinct, tokens.new_full((1,), self.length))
+        attended = self.shared.attend(self.first.words_norm(words), which.flatten()).unflatten(0, tokens.shape)
+        states = self.first.after_words(attended.add_(functional.embedding(which, words)), self.memories[0], self.mask)
         self.length += 1
         caches = self.cache[: self.length, :, : tokens.numel()].permute(1, 3, 2, 4, 0, 5)
-        for layer, memory, cache in zip(self.captioner.decoder, self.memories, caches, strict=True):
+        for layer, memory, cache in zip(self.later, self.memories[1:], caches, strict=True):
             states = layer(states, memory, self.mask, cache)
         if not self.outputs:
             return self.captioner.predict(states)
@@ -182,6 +193,7 @@ class _CachedDecoding(Decoding):
 
     def follow(self, images: Tensor, parents: Tensor) -> None:
         rows = (images[:, None] * parents.shape[1] + parents).flatten()
+        self.shared.follow(rows)
         for old, new in zip(*(both[: self.length].flatten(0, 1) for both in (self.cache, self.spare)), strict=True):
             torch.index_select(old, 0, rows, out=new[: len(rows)])
         self.cache, self.spare = self.spare, self.cache

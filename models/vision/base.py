@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from uncap.models.core.config import Config
 from uncap.models.core.devices import inference_dtype
 from uncap.models.core.errors import InputError
+from uncap.models.core.threads import side_by_side
 from uncap.models.core.weights import checksum, fetch
 from uncap.models.vision import gpu, int8
 from uncap.models.vision.images import MAX_MEGAPIXELS, decode_reduced, is_blank, opened
@@ -77,6 +79,7 @@ class VisionModel(ABC):
         quantises = self.quantises and (self.prefers_int8 or precision == "int8") and int8.available()
         self.dtype = inference_dtype(precision, device, quantises)
         self.folder = self.locate(identity)
+        self._used = False
 
     @classmethod
     def locate(cls, identity: VisionIdentity) -> Path:
@@ -126,22 +129,29 @@ class VisionModel(ABC):
         square = image.resize((self.identity.size,) * 2, Image.Resampling.BICUBIC)
         return torch.from_numpy(np.array(square)).permute(2, 0, 1)
 
-    @torch.inference_mode()
     def extract(self, prepared: Sequence[Tensor | None]) -> list[Regions]:
         """Each image's regions, best first. They are float16, as in a store, so both give one caption."""
-        found = [self._nothing()] * len(prepared)
-        alike = defaultdict(list)  # Padding one image to the size of another would change its regions.
+        # Padding one image to the size of another would change its regions.
+        alike = defaultdict[torch.Size, dict[int, Tensor]](dict)
         for index, pixels in enumerate(prepared):
             if pixels is not None:
-                alike[pixels.shape].append((index, pixels))
+                alike[pixels.shape][index] = pixels
+        size, found = self.batch_size, dict[int, Regions]()
         for shown in alike.values():
-            for start in range(0, len(shown), self.batch_size):
-                indices, images = zip(*shown[start : start + self.batch_size], strict=True)
-                stacked = torch.stack([image.to(self.device) for image in images])
-                batch = self._extract(stacked / 255).to(torch.float16, "cpu")
-                for row, index in enumerate(indices):
-                    found[index] = batch[row][batch.mask[row]]
-        return found
+            images = list(shown.values())
+            batches = [images[start : start + size] for start in range(0, len(images), size)]
+            # The very first runs alone, or each thread would load what the model has put off.
+            first = [] if self._used else [self._extract_batch(batches.pop(0))]
+            self._used = True
+            regions = chain(*first, *side_by_side(self._extract_batch, batches, self.device))
+            found.update(zip(shown, regions, strict=True))
+        return [found[index] if index in found else self._nothing() for index in range(len(prepared))]
+
+    @torch.inference_mode()
+    def _extract_batch(self, images: Sequence[Tensor]) -> list[Regions]:
+        stacked = torch.stack([image.to(self.device) for image in images])
+        batch = self._extract(stacked / 255).to(torch.float16, "cpu")
+        return [batch[row][batch.mask[row]] for row in range(len(images))]
 
     def _nothing(self) -> Regions:
         features, cues = self.widths

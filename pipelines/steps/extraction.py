@@ -11,6 +11,7 @@ from torch import Tensor
 from uncap.cluster.connection import this_node
 from uncap.cluster.outages import Outage, is_passing, patiently
 from uncap.cluster.storage import Location
+from uncap.models.core.threads import at_once
 from uncap.models.vision.base import VisionIdentity, VisionModel
 from uncap.models.vision.images import ImageTooLarge, UnreadableImage
 from uncap.models.vision.registry import load_vision
@@ -56,11 +57,11 @@ def source_of(image: ImageFile) -> str:
 
 def extract_files(model: VisionModel, images: Sequence[ImageFile], limits: Limits) -> Iterator[Row | Failure]:
     """A row or a failure for each image. The next batch is decoded while the model works on this one."""
-    contents = read_images(images, limits)
+    contents, size = read_images(images, limits), model.batch_size * at_once(model.device)
     with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
 
         def start_batch() -> Iterator[_Prepared | Failure]:
-            return decoders.map(lambda item: _prepare(model, limits, *item), list(islice(contents, model.batch_size)))
+            return decoders.map(lambda item: _prepare(model, limits, *item), list(islice(contents, size)))
 
         coming = start_batch()
         while batch := list(coming):

@@ -52,6 +52,23 @@ def test_a_wide_beam_finds_what_trying_every_caption_finds(seed):
         assert (beams[0].tokens, beams[0].score) == (best, pytest.approx(chance(image, best), abs=1e-4))
 
 
+@pytest.mark.parametrize("layers", [1, 3])
+def test_a_search_from_one_region_scores_its_beams_as_full_attention_does(layers):
+    torch.manual_seed(0)
+    spec, regions = CaptionerSpec.of(4, letters(6), ()), Regions.whole(torch.randn(5, 4))
+    network = Transformer(TransformerConfig(width=16, decoder_layers=layers), spec).eval()
+    lone, config = Conditioning.of(regions), DecodingConfig(beams=6, min_words=3, max_words=9, length_penalty=0)
+    padded = Conditioning.of(regions[:, [0, 0]].keep(torch.tensor([[True, False]] * 5)))
+    assert [network.encode(given)[1].shape[1] for given in (lone, padded)] == [1, 3]
+    for image, beams in enumerate(beam_search(network, lone, config)):
+        assert len(beams) == 6
+        for words, score in beams:
+            tokens = torch.tensor([[START, *words]])
+            for given in (lone, padded):
+                chances = network(given[image : image + 1], tokens, tokens > 0).log_softmax(dim=1).detach()
+                assert score == pytest.approx(float(chances[range(len(words) + 1), [*words, END]].sum()), abs=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_no_caption_has_an_unknown_word_a_repeat_or_a_dangling_end(seed):
     network = captioner(6, seed, unfinished=["a"])

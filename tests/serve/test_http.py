@@ -35,7 +35,7 @@ CPU = torch.device("cpu")
 class InProcess:
     def __init__(self, model, vision, wanted, names):
         self.names, self.open, self.failing, self.wanted = names, asyncio.Event(), False, wanted
-        self.vision = VisionStage(vision, [wanted], "fp32", Limits(), CPU, threads=3)
+        self.vision = VisionStage(vision, [wanted], "fp32", Limits(), CPU)
         self.captioner = CaptionerStage(Location.of(model), vision[:1], CPU)
         self.open.set()
 

@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged
+from uncap.models.core.threads import side_by_side
 from uncap.models.core.weights import checksum, fetch, pin
 from uncap.models.text.generic import generic_terms
 from uncap.models.vision.base import VisionIdentity, VisionModel, standardise
@@ -150,11 +151,17 @@ class TwoTowers(Encoder):
 
     @torch.inference_mode()
     def embed(self, sentences: Sequence[str]) -> Tensor:
-        size, vectors = 512 if self.device.type == "cuda" else 4, [torch.empty(0, self.widths[0])]
-        for start in range(0, len(sentences), size):
-            states = self.text_layers(*self._text_tokens(sentences[start : start + size]))
-            vectors.append(self._text_vectors(self.text.norm("final_layer_norm", states)).cpu())
-        return functional.normalize(torch.cat(vectors), dim=-1).half()
+        if not sentences:
+            return torch.empty(0, self.widths[0], dtype=torch.float16)
+        size, layers = 512 if self.device.type == "cuda" else 4, self.text_layers
+
+        @torch.inference_mode()
+        def vectors(start: int) -> Tensor:
+            states = layers(*self._text_tokens(sentences[start : start + size]))
+            return self._text_vectors(self.text.norm("final_layer_norm", states)).cpu()
+
+        found = side_by_side(vectors, range(0, len(sentences), size), self.device)
+        return functional.normalize(torch.cat(found).float(), dim=-1).half()
 
     @abstractmethod
     def _squared(self, image: Image.Image, resample: int) -> Image.Image: ...
