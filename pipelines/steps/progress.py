@@ -59,12 +59,13 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         return
 
     first: tuple[float, int] | None = None
-    last_line = time.monotonic()
+    last_line = 0.0
 
     def advance(done: int) -> None:
         nonlocal first, last_line
         now = time.monotonic()
-        first = first or (now, done)  # The rate is taken from here, to leave out start-up and earlier runs.
+        if first is None:  # The rate is taken from here, to leave out start-up and earlier runs.
+            first, last_line = (now, done), now
         if now - last_line >= _SECONDS_BETWEEN_LINES and first[1] < done < total:
             speed = (done - first[1]) / (now - first[0])
             left = timedelta(seconds=round((total - done) / speed))

@@ -18,11 +18,12 @@ from world import make_pictures
 
 
 def test_a_stage_tells_its_rate_and_the_time_left(monkeypatch, caplog):
-    clock = iter([0, 100, 150])
+    clock = iter([100, 100.01, 150])
     with monkeypatch.context() as patched, caplog.at_level(logging.INFO, "uncap"):
         patched.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
         with progress.progress("Embedding", 4000) as advance:
             advance(1000)
+            advance(1500)  # A second worker ends in the same moment, which says nothing of the rate.
             advance(2000)
     assert caplog.messages == ["Embedding: 2,000 of 4,000, 20 a second, 0:01:40 left."]
 
