@@ -38,7 +38,8 @@ class Int8Linear:
         self._offsets = torch.stack([-levels.sum(dim=1, dtype=torch.int32) * scales, bias])
 
     def __call__(self, rows: Tensor) -> Tensor:
-        """(n, in) in fp32 -> (n, out). The input is overwritten."""
+        """(n, in) -> (n, out) in fp32. The input may be overwritten."""
+        rows = rows.float()  # A step that was left in floats gives bf16, where the processor has it.
         low = rows.amin(dim=1, keepdim=True).clamp_(max=0)
         step = (rows.amax(dim=1, keepdim=True).clamp_(min=0) - low).div_(254).clamp_(min=1e-12)
         zero = (-low / step).ceil_()

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from seeded import write_tiny_encoder
-from uncap.models.vision import int8
+from uncap.models.vision import int8, layers
 from uncap.models.vision.encoders.base import EncoderConfig
 from uncap.models.vision.registry import identify_encoder, load_encoder
 from world import picture
@@ -28,7 +28,9 @@ def test_an_encoder_gives_the_embeddings_of_transformers(family, tmp_path):
 
 @pytest.mark.skipif(not int8.available(), reason="this processor has no 8-bit kernels")
 @pytest.mark.parametrize("family", ["siglip", "clip"])
-def test_in_8_bits_it_gives_nearly_the_same(family, tmp_path):
+@pytest.mark.parametrize("bf16", [False, True])
+def test_in_8_bits_it_gives_nearly_the_same(family, bf16, tmp_path, monkeypatch):
+    monkeypatch.setattr(layers, "cpu_has_bf16", lambda: bf16)  # For the steps that are left in floats.
     identity, found = identify_encoder(EncoderConfig(weights=str(write_tiny_encoder(tmp_path, family)))), []
     for precision in ("fp32", "int8"):
         encoder = load_encoder(identity, precision, torch.device("cpu"))
