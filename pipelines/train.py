@@ -31,7 +31,7 @@ from uncap.pipelines.steps.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.steps.progress import count
 from uncap.pipelines.steps.survey import StoreSurvey
 from uncap.pipelines.stored.bundles import has_corrections, read_bundle, write_bundle
-from uncap.pipelines.stored.parts import Parts, open_or_create, place_for
+from uncap.pipelines.stored.parts import Parts, open_or_create
 from uncap.pipelines.stored.runs import REPORT, TERMS, Run
 from uncap.pipelines.stored.store import Store
 
@@ -56,7 +56,7 @@ def training_images(plan: Plan, cluster: Cluster, limits: Limits) -> TrainingIma
         with claimed(plan.store):
             for model in plan.missing:
                 bring_up_to_date(open_or_create(plan.store, model), plan.images, plan.images, cluster, limits, "auto")
-    return TrainingImages.of(Parts.of(plan.store, *(Store.open(place_for(plan.store, m)) for m in plan.models)))
+    return TrainingImages.of(Parts.of(plan.store, *(open_or_create(plan.store, m) for m in plan.models)))
 
 
 def train_classifier(

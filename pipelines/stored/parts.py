@@ -51,9 +51,13 @@ def place_for(location: Location, model: VisionIdentity) -> Location:
 
 
 def open_or_create(location: Location, model: VisionIdentity) -> Store:
+    """An encoder's weights are from now on where `model` has them: they may have moved, or be another machine's."""
     place = place_for(location, model)
     if (place / MANIFEST).exists():
-        return Store.open(place)
+        store = Store.open(place)
+        if kind_of(model).role == "encoder":
+            store.model = model
+        return store
     store = Store(place, model, [], [])
     store.save()
     return store
