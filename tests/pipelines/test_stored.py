@@ -9,6 +9,7 @@ import yaml
 from pydantic import create_model
 
 import uncap
+from keep_stored import captions_of
 from uncap.cluster.storage import Location
 from uncap.models.core.config import flatten, keys_of
 from uncap.models.methods import METHODS
@@ -45,15 +46,20 @@ def files_of(folder):
     return {file: file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file()}
 
 
-def captions_of(stored, model, store="store", step=13):
-    return [row["caption"] for row in uncap.caption(stored / model, store=stored / store)][::step]
+def settings_of(stored, commands, command):
+    """With the place that the weights have moved to. Only `fit` runs a detector."""
+    roles = ("encoder", "detector") if command == "fit" else ("encoder",)
+    moved = {f"{role}.weights": str(stored / role) for role in roles if (stored / role).exists()}
+    return commands["settings"][command] | moved
 
 
 def test_old_models_give_the_captions_that_they_gave_on_an_old_store(stored, commands, upgraded):
     expected = json.loads((stored / "captions.json").read_text()) | {"sweep/model": commands["captions"]["sweep/model"]}
-    assert {model: captions_of(stored, model) for model in expected} == expected
+    stores = commands.get("stores", {})
+    assert {model: captions_of(stored, model, stores.get(model, "store")) for model in expected} == expected
     assert captions_of(stored, "fitted", "fitted/store", 1) == commands["captions"]["fitted"]
-    model = uncap.load(stored / "fitted", weights=stored / "detector", precision="fp32")
+    moved = {"encoder": stored / "encoder"} if (stored / "encoder").exists() else {"weights": stored / "detector"}
+    model = uncap.load(stored / "fitted", precision="fp32", **moved)
     assert model.caption(sorted((stored / "images").iterdir())) == commands["captions"]["fitted"]
     assert not upgraded or getattr(read_bundle(Location.of(stored / "fitted")).recipe, upgraded) == 0
 
@@ -64,7 +70,7 @@ def test_finished_runs_are_left_alone_by_their_commands(stored, commands, upgrad
     before = files_of(stored / "run"), files_of(fitted / "model"), (fitted / "config.yaml").read_bytes()
     settings = parse_yaml(Location.of(stored / "run" / "config.yaml"))["settings"]
     uncap.train(stored / "store", stored / "sentences.txt", stored / "run", settings=settings)
-    settings = commands["settings"]["fit"] | {"detector.weights": str(stored / "detector")}
+    settings = settings_of(stored, commands, "fit")
     for overwrite in (False, True):
         uncap.fit(stored / "images", stored / "sentences.txt", fitted, settings=settings, overwrite=overwrite)
     assert caplog.text.count("is trained already") == 3
@@ -79,7 +85,7 @@ def test_a_finished_sweep_is_left_alone_by_its_command(stored, commands, upgrade
         stored / "sentences.txt",
         stored / "sweep",
         trials=trials,
-        settings=commands["settings"]["sweep"],
+        settings=settings_of(stored, commands, "sweep"),
     )
     assert before == (files_of(stored / "sweep" / "best"), (stored / "sweep" / "trials.csv").read_text())
     assert captions_of(stored, "sweep/model") == commands["captions"]["sweep/model"]
@@ -90,7 +96,10 @@ def test_a_finished_sweep_is_left_alone_by_its_command(stored, commands, upgrade
 def test_an_unfinished_run_ends_as_the_release_would_have_ended_it(stored, commands, upgraded, cluster, caplog):
     caplog.set_level("INFO", "uncap")
     uncap.train(
-        stored / "store", stored / "sentences.txt", stored / "unfinished", settings=commands["settings"]["train"]
+        stored / "store",
+        stored / "sentences.txt",
+        stored / "unfinished",
+        settings=settings_of(stored, commands, "train"),
     )
     assert "Resuming from step" in caplog.text
     last = read_bundle(Location.of(stored / "unfinished")).facts["last_epoch"]
@@ -106,13 +115,13 @@ def test_an_old_sweep_takes_more_trials(stored, commands, cluster):
         stored / "sentences.txt",
         stored / "sweep",
         trials=len(before),
-        settings=commands["settings"]["sweep"],
+        settings=settings_of(stored, commands, "sweep"),
     )
     assert (stored / "sweep" / "trials.csv").read_text().splitlines()[:-1] == before
 
 
 def test_a_setting_for_caption_time_changes_the_model_and_no_weight(stored, commands):
-    settings = commands["settings"]["fit"] | {"detector.weights": str(stored / "detector")}
+    settings = settings_of(stored, commands, "fit")
     changes = {"decoding.max_words": 4, "reranking.sentences": 9}
     before, metrics = read_bundle(Location.of(stored / "fitted")), (stored / "fitted" / "metrics.jsonl").read_bytes()
     uncap.fit(stored / "images", stored / "sentences.txt", stored / "fitted", settings=settings | changes)

@@ -1,0 +1,81 @@
+"""Stores a little of everything, for later releases to open. A release with a new format runs it once:
+
+PYTHONPATH=benchmarks python tests/keep_stored.py /srv/example tests/stored/format-N
+
+The files record the first folder, which is then removed, as a user's folders move.
+"""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import uncap
+from seeded import write_tiny_encoder
+from uncap.cluster.storage import Location
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
+from world import SMALL, World, make_pictures, words
+
+TINY = SMALL | {"captioner.width": 16, "captioner.feed_forward": 16}
+SETTINGS = {
+    "fit": TINY,
+    "train": TINY | {"training.epochs": 6, "training.checkpoint_steps": 20},
+    "sweep": TINY | {"training.epochs": 1, "reranking.sentences": 100},
+}
+ON_REGIONS = {"matched": {}, "object-centric": {}, "sre-fine": {"pairing.voters": 0}}
+
+
+def captions_of(folder, model, store="store", step=13):
+    return [row["caption"] for row in uncap.caption(folder / model, store=folder / store)][::step]
+
+
+def stop_midway(folder, settings):
+    run = folder / "unfinished"
+    inputs = ("--store", folder / "store", "--sentences", folder / "sentences.txt", "--out", run)
+    with subprocess.Popen([sys.executable, "-m", "uncap", "train", *inputs, *words(settings)]) as command:
+        while command.poll() is None and not any(run.glob("checkpoints/*/status.json")):
+            time.sleep(0.02)
+        command.send_signal(signal.SIGINT)
+    assert not (run / "model").exists(), "the run ended before it could be stopped"
+
+
+def keep(folder, kept, world):
+    store, sentences = folder / "store", shutil.copy(world.sentences, folder / "sentences.txt")
+    encoder = {"encoder.weights": str(write_tiny_encoder(folder / "encoder", "siglip"))}
+    uncap.extract(make_pictures(folder / "many", 40), store, precision="fp32", settings=encoder)
+    shutil.rmtree(folder / "many")
+    images = make_pictures(folder / "images", 12)
+    uncap.fit(images, sentences, folder / "fitted", precision="fp32", settings=SETTINGS["fit"] | encoder)
+    uncap.train(store, sentences, folder / "run", settings=SETTINGS["fit"])
+    uncap.train(store, sentences, folder / "retrieval", settings={"method": "retrieval"})
+    uncap.sweep(store, sentences, folder / "sweep", trials=1, settings=SETTINGS["sweep"])
+    shutil.copytree(world.store.location.local, folder / "regions")
+    for method, settings in ON_REGIONS.items():
+        write_bundle(world.train(f"{method}/terms", TINY | settings), Location.of(folder / method))
+    stop_midway(folder, SETTINGS["train"])
+    shutil.copytree(folder, kept, ignore=shutil.ignore_patterns(".*"))
+
+    uncap.train(store, sentences, folder / "unfinished", settings=SETTINGS["train"])
+    stores = dict.fromkeys(ON_REGIONS, "regions")
+    captions = {name: captions_of(folder, name, stores.get(name, "store")) for name in ("run", "retrieval", *stores)}
+    commands = {
+        "settings": SETTINGS,
+        "stores": stores,
+        "captions": {name: captions_of(folder, name) for name in ("sweep/model", "unfinished")}
+        | {"fitted": captions_of(folder, "fitted", "fitted/store", 1)},
+        "continued": read_bundle(Location.of(folder / "unfinished")).facts["last_epoch"],
+    }
+    for name, document in (("captions", captions), ("commands", commands)):
+        (kept / f"{name}.json").write_text(json.dumps(document, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    example, destination = map(Path, sys.argv[1:])
+    example.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        keep(example, destination, World(Path(scratch)))
+    shutil.rmtree(example)
