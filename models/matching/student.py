@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from uncap.models.core.ragged import Ragged
 
-_RIDGE = 0.1
+_RIDGE = 0.01
 _PAIR_WEIGHT = 0.7
-_BLOCK = 2048
+_BLOCK = 1024
 _HELD_OUT = 0.1
 
 
@@ -47,7 +47,8 @@ class Student:
     """Kernel ridge regression over the sentences of one corpus.
 
     Two sentences are alike by their TF-IDF, and by the mean of their tokens' vectors in the tower's own table, which
-    relates a token that the sample lacks to those that it has.
+    relates a token that the sample lacks to those that it has. The kernel is Gaussian in the two together, so that what
+    a token adds can depend on the others.
     """
 
     def __init__(self, pieces: Ragged, vectors_of: Callable[[Tensor], Tensor]) -> None:
@@ -63,19 +64,20 @@ class Student:
 
     def predict(self, known: Tensor, embeddings: Tensor, wanted: Tensor) -> Tensor:
         """The embeddings of the sentences of the `wanted` numbers, given those of the `known` ones."""
-        rows, dense, centre = self._table[known.numpy()], self._means(known), embeddings.float().mean(dim=0)
-        kernel = dense @ dense.T
-        for start in range(0, len(known), _BLOCK):
-            kernel[start : start + _BLOCK] += torch.from_numpy((rows[start : start + _BLOCK] @ rows.T).toarray())
+        columns, means = self._table[known.numpy()].T.tocsr(), self._means(known)
+
+        def likeness(sentences: Tensor) -> Tensor:
+            shared = torch.from_numpy((self._table[sentences.numpy()] @ columns).toarray())
+            return shared.addmm_(self._means(sentences), means.T, beta=0.5, alpha=0.5).sub_(1).exp_()
+
+        kernel, centre = torch.cat([likeness(block) for block in known.split(_BLOCK)]), embeddings.float().mean(dim=0)
         kernel.diagonal().add_(_RIDGE)
         duals = torch.cholesky_solve(embeddings.float() - centre, torch.linalg.cholesky(kernel))
-        used = np.unique(rows.indices)
-        table, by_column, by_mean = self._table[:, used], rows[:, used].T @ duals.numpy(), dense.T @ duals
         places = torch.full((len(self._bags),), -1).index_put_((known,), torch.arange(len(known)))
         predicted = embeddings.new_empty(len(wanted), embeddings.shape[1])
         for block, out in zip(wanted.split(_BLOCK), predicted.split(_BLOCK), strict=True):
-            guesses = torch.from_numpy(table[block.numpy()] @ by_column) + self._means(block) @ by_mean + centre
-            out[:] = torch.where(places[block, None] < 0, functional.normalize(guesses), embeddings[places[block]])
+            guesses = functional.normalize(likeness(block) @ duals + centre)
+            out[:] = torch.where(places[block, None] < 0, guesses, embeddings[places[block]])
         return predicted
 
     def explained(self, known: Tensor, embeddings: Tensor) -> float:
