@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from operator import eq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,12 +24,21 @@ _MOST_LIKE, _LEAST_WEIGHT = 8, 0.01
 
 
 class Reviewed(NamedTuple):
-    """style: the number of the one that it is written in."""
+    """text: empty if the picture has no usable caption. style: the number of the one that it is written in.
+
+    struck: the words of uncap's own caption that the person took out or replaced, as `words.split` gives them.
+    """
 
     name: str
     fingerprint: str
     text: str
     style: int = 0
+    struck: tuple[str, ...] = ()
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> Reviewed:
+        found = cls(**saved)
+        return found._replace(struck=tuple(found.struck))
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Corrections:
 
     @classmethod
     def restored(cls, saved: Saved) -> Corrections:
-        captions = [Reviewed(**caption) for caption in saved.document["captions"]]
+        captions = [Reviewed.restored(caption) for caption in saved.document["captions"]]
         return cls(captions, saved.tensors["embeddings"], saved.tensors["centre"])
 
     @cached_property

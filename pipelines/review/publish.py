@@ -68,7 +68,7 @@ def _take_from(run: Run, history: History, folder: Location) -> None:
         return
     data, known = (folder / _PART).read(), {(one.fingerprint, one.text) for one in history.given()}
     try:
-        captions = [Reviewed(**caption) for caption in json.loads(data)["captions"]]
+        captions = [Reviewed.restored(caption) for caption in json.loads(data)["captions"]]
         new = [one for one in captions if not known & {(one.fingerprint, t) for t in (one.text, cleaned(one.text))}]
     except (KeyError, TypeError, ValueError):
         (copy := run.corrections / f"unreadable-{sha256(data)[:8]}.json").write(data)
