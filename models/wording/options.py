@@ -9,13 +9,18 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from uncap.models.core.options import Flag
 
-Length = Literal["short", "medium", "long"]
+Length = Literal["short", "medium", "long", "paragraph"]
 
 
 class CaptionOptions(TypedDict, total=False):
     style: Annotated[str | None, Flag("NAME", "One of the styles that the model learned. By default its first.")]
     length: Annotated[
-        Length | None, Flag("LENGTH", "short, medium or long, compared with the sentences that the model learned from.")
+        Length | None,
+        Flag(
+            "LENGTH",
+            "One short, medium or long sentence, or a paragraph of up to six. "
+            "By default like the texts that the model learned from.",
+        ),
     ]
     tags: Annotated[bool, Flag(None, "Give keywords, between commas, instead of a sentence.", False)]
     neutral: Annotated[bool, Flag(None, "Guess nobody's gender. Other languages than English need a list.", False)]

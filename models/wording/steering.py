@@ -90,8 +90,8 @@ class Steering:
         return styles == wanted
 
     def _lengths(self, request: Request) -> tuple[int, int] | None:
-        """The fewest and the most words."""
-        if (length := request.options["length"]) is None:
+        """The fewest and the most words of a sentence. Those of a paragraph may have any."""
+        if (length := request.options["length"]) is None or length == "paragraph":
             return None
         fewest, most = _USUAL_LENGTHS[length]
         if len(self._datastore):
