@@ -12,8 +12,8 @@ class DecodingConfig(Config):
     """The width of the beam search."""
     min_words: int = Field(default=3, ge=1)
     """The shortest caption."""
-    max_words: int = Field(default=24, ge=1, le=500)
-    """The longest caption."""
+    max_words: int = Field(default=500, ge=1, le=500)
+    """The longest caption. Whatever this is, none is much longer than the corpus's long sentences."""
     length_penalty: float = Field(default=1.0, ge=0)
     """Captions rank by their log probability over their length to this power. In the default, only with --guess."""
     no_repeat: int = Field(default=2, ge=0)

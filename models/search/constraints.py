@@ -19,13 +19,19 @@ class Constraints:
         self._begun, self._unfinished = tokenizer.words_begun.to(device), tokenizer.unfinished.to(device)
         self._inside = tokenizer.inside_words.to(device)
         self._barred, self._most_begun = tokenizer.barred(self._blocked), int(tokenizer.words_begun.max())
+        self._marks = tokenizer.marks.nonzero()[:, 0].to(device)
         self.max_tokens = config.max_words * tokenizer.tokens_a_word
+        if tokenizer.longest:  # The words are counted as they come, however many tokens they take.
+            needed = max(tokenizer.longest, config.min_words * tokenizer.tokens_a_word)
+            self.max_tokens = needed if tokenizer.tokens_a_word > 1 else min(needed, config.max_words)
         # A blocked word shows only once it has been written, so a search needs other beams to go on with.
         self.beams = config.beams if self._barred is not None else max(config.beams, _SPARE_BEAMS)
 
     def forbid(self, scores: Tensor, tokens: Tensor, among: Shortlist) -> None:
         """Strikes from (images, beams, shortlist) scores what may not follow the (images, beams, length) tokens."""
         scores[..., [PAD, START, UNKNOWN]] = -torch.inf
+        if len(self._marks):
+            among.strike(scores, self._marks.repeat(*tokens.shape[:2], 1))
         self._keep_length(scores, tokens, among)
         self._keep_unblocked(scores, tokens, among)
         length, run = tokens.shape[2], self._config.no_repeat

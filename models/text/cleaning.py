@@ -16,6 +16,7 @@ import regex
 from uncap.models.text import contacts
 from uncap.models.text.lead_ins import without_contacts
 from uncap.models.text.markup import without_markup
+from uncap.models.text.redactions import HOLE, Redactions, has_mark, with_holes
 from uncap.models.text.sentences import blocks_of, has_lower_case_paragraphs, sentences_of
 
 # Every repeat is bounded or possessive, so that a hostile line costs linear time.
@@ -60,6 +61,8 @@ def _without_noise(block: str) -> str:
 class Cleaner:
     """Gives a text's sentences, without markup, lists' marks, contact details, web addresses, file names and prices.
 
+    Marks for removed words go too, and with them any sentence that does not read without its missing words.
+
     lower_case: whether a sentence inside a paragraph may start with a small letter.
     sign_offs:  telephone numbers, each with the words that are known to come before it.
     """
@@ -69,17 +72,20 @@ class Cleaner:
     keep_contacts: bool = False
     lower_case: bool = False
     sign_offs: Mapping[str, str] = field(default_factory=dict)
+    redactions: Redactions = field(default_factory=Redactions)
 
     @classmethod
     def of(cls, texts: Sequence[str], split_paragraphs: bool, language: str, keep_contacts: bool) -> Self:
         """With what only the whole corpus shows."""
         sign_offs = {} if keep_contacts else contacts.learn_sign_offs(texts)
-        return cls(split_paragraphs, language, keep_contacts, has_lower_case_paragraphs(texts), sign_offs)
+        lower_case = has_lower_case_paragraphs(texts)
+        return cls(split_paragraphs, language, keep_contacts, lower_case, sign_offs, Redactions.of(texts))
 
     def __call__(self, text: str) -> Cleaned:
-        if _PLAIN_SENTENCE.fullmatch(text):
+        if _PLAIN_SENTENCE.fullmatch(text) and not has_mark(text):
             return Cleaned([text], [])
-        text = without_markup(_visible(contacts.mark_sign_off(text, self.sign_offs)))
+        text = with_holes(_visible(contacts.mark_sign_off(text, self.sign_offs)), in_markup=True)
+        text = with_holes(without_markup(text))
         blocks = list(filter(None, map(plain, blocks_of(text))))
         if self.keep_contacts:
             blocks, found = list(map(_without_noise, blocks)), []
@@ -87,9 +93,10 @@ class Cleaner:
             blocks = [_without_noise(contacts.mark_addresses(block)) for block in blocks]
             blocks = [contacts.mark_telephones(block, first=not place) for place, block in enumerate(blocks)]
             found = contacts.kinds_in("".join(blocks))
-        if self.split_paragraphs or found:
+        if self.split_paragraphs or found or HOLE in text:
             blocks = [sentence for block in blocks for sentence in sentences_of(block, self.language, self.lower_case)]
-        parts = list(filter(None, without_contacts(blocks) if found else blocks))
+        blocks = without_contacts(blocks) if found else blocks
+        parts = list(filter(None, (self.redactions.mended(one) if HOLE in one else one for one in blocks)))
         return Cleaned([" ".join(parts)] if parts and not self.split_paragraphs else parts, found)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import regex
 import tokenizers
@@ -16,6 +17,7 @@ from torch import Tensor
 from uncap.models.core.ragged import Ragged
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.corpus import Corpus
+from uncap.models.text.redactions import has_mark, is_mark
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
 from uncap.models.text.words import is_unspaced, split
@@ -23,6 +25,7 @@ from uncap.models.text.words import is_unspaced, split
 FIRST_TOKEN = UNKNOWN + 1
 _RUN = r" ?[\p{L}\p{M}\u200c\u200d]+| ?\p{N}+| ?[^\s\p{L}\p{M}\p{N}]+|\s"
 _IN_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]")
+_LONG, _ROOM, _LEAST_ROOM, _MEASURED = 0.99, 1.25, 24, 5000
 
 
 class Tokenizer(ABC):
@@ -30,7 +33,9 @@ class Tokenizer(ABC):
 
     name: ClassVar[str]
     tokens_a_word: ClassVar[int]
-    """The most that a caption has on average."""
+    """The most that a caption has on average, for a tokenizer that does not know its `longest`."""
+    longest: int | None = None
+    """The most tokens that a caption needs. Those of formats 1 and 2 do not know."""
 
     @classmethod
     @abstractmethod
@@ -52,6 +57,16 @@ class Tokenizer(ABC):
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
 
+    def _measured(self, corpus: Corpus) -> Self:
+        """With room for the long sentences of each style. A stray very long one would only slow every search down."""
+        lengths = []
+        for style in set(corpus.styles):
+            own = [sentence for sentence, its in zip(corpus.sentences, corpus.styles, strict=True) if its == style]
+            sample = self.encode(own[:: len(own) // _MEASURED + 1]).lengths().float()
+            lengths.append(math.ceil(_ROOM * sample.quantile(_LONG, interpolation="higher")))
+        self.longest = max([_LEAST_ROOM, *lengths])
+        return self
+
     def pieces(self, parts: Sequence[str]) -> Ragged:
         """The tokens of parts of sentences, each of which begins with its space if it has one."""
         return self.encode(parts)
@@ -59,6 +74,14 @@ class Tokenizer(ABC):
     def barred(self, blocked: BlockList) -> Sequence[Sequence[int]] | None:
         """Every run of tokens that writes something blocked; None if only the text can tell."""
         return None if blocked else ()
+
+    @cached_property
+    def marks(self) -> Tensor:
+        """The mask of the tokens that stand for removed words. Older rules of cleaning left those in the corpus."""
+        texts = (self.decode([token]) for token in range(FIRST_TOKEN, len(self)))
+        return torch.tensor(
+            [False] * FIRST_TOKEN + [has_mark(text) or any(map(is_mark, split(text))) for text in texts]
+        )
 
     @property
     @abstractmethod
@@ -81,20 +104,23 @@ class Words(Tokenizer):
 
     name, tokens_a_word = "words", 1
 
-    def __init__(self, vocabulary: Vocabulary, spelling: Spelling, unfinished: Sequence[str]) -> None:
-        self.vocabulary, self.spelling, self._unfinished = vocabulary, spelling, list(unfinished)
+    def __init__(
+        self, vocabulary: Vocabulary, spelling: Spelling, unfinished: Sequence[str], longest: int | None = None
+    ) -> None:
+        self.vocabulary, self.spelling, self._unfinished, self.longest = vocabulary, spelling, list(unfinished), longest
 
     @classmethod
     def learn(cls, corpus: Corpus) -> Words:
-        return cls(corpus.vocabulary, corpus.spelling, corpus.unfinished())
+        return cls(corpus.vocabulary, corpus.spelling, corpus.unfinished())._measured(corpus)
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Words:
-        return cls(Vocabulary(document["vocabulary"]), Spelling(**document["spelling"]), document["unfinished"])
+        vocabulary, spelling = Vocabulary(document["vocabulary"]), Spelling(**document["spelling"])
+        return cls(vocabulary, spelling, document["unfinished"], document.get("longest"))
 
     def document(self) -> dict[str, Any]:
-        spelling = self.spelling.model_dump()
-        return {"vocabulary": self.vocabulary.words, "spelling": spelling, "unfinished": self._unfinished}
+        words, spelling = self.vocabulary.words, self.spelling.model_dump()
+        return {"vocabulary": words, "spelling": spelling, "unfinished": self._unfinished, "longest": self.longest}
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -124,8 +150,8 @@ class Subwords(Tokenizer):
 
     name, tokens_a_word = "subwords", 3
 
-    def __init__(self, encoding: tokenizers.Tokenizer) -> None:
-        self._encoding = encoding
+    def __init__(self, encoding: tokenizers.Tokenizer, longest: int | None = None) -> None:
+        self._encoding, self.longest = encoding, longest
         self._pieces = [""] * FIRST_TOKEN + [
             encoding.id_to_token(piece) or "" for piece in range(encoding.get_vocab_size())
         ]
@@ -138,14 +164,15 @@ class Subwords(Tokenizer):
             vocab_size=corpus.config.max_vocabulary, min_frequency=corpus.min_count, show_progress=False
         )
         encoding.train_from_iterator((f" {sentence}" for sentence in corpus.sentences), trainer)
-        return cls(encoding)
+        return cls(encoding)._measured(corpus)
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Subwords:
-        return cls(tokenizers.Tokenizer.from_str(json.dumps(document)))
+        encoding = {key: value for key, value in document.items() if key != "longest"}
+        return cls(tokenizers.Tokenizer.from_str(json.dumps(encoding)), document.get("longest"))
 
     def document(self) -> dict[str, Any]:
-        return dict(json.loads(self._encoding.to_str()))
+        return dict(json.loads(self._encoding.to_str()), longest=self.longest)
 
     def __len__(self) -> int:
         return len(self._pieces)

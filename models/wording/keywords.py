@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from uncap.models.text.concordance import EDGE, Concordance, Phrase
 from uncap.models.text.english import FUNCTION_WORDS
+from uncap.models.text.redactions import is_mark
 from uncap.models.text.words import located
 
 _MOST = 8
@@ -19,7 +20,9 @@ _EVERYWHERE = 0.4
 
 def content_words(caption: str) -> list[str]:
     """For a model that has no other source of keywords."""
-    return [caption[start:end] for word, start, end in located(caption) if word not in FUNCTION_WORDS]
+    return [
+        caption[start:end] for word, start, end in located(caption) if not (word in FUNCTION_WORDS or is_mark(word))
+    ]
 
 
 def _inflects(word: str, other: str) -> bool:
@@ -51,7 +54,7 @@ class Keywords:
 
     def _holds_together(self, phrase: Phrase) -> bool:
         """A phrase must account for a good share of the uses of both its parts, wherever it is cut."""
-        if self._says_nothing(phrase[0]) or self._says_nothing(phrase[-1]):
+        if self._says_nothing(phrase[0]) or self._says_nothing(phrase[-1]) or any(map(is_mark, phrase)):
             return False
         ends = max(self._count(phrase[:1]), self._count(phrase[-1:]))
         if any(self._pairs[pair] < _COHESION**2 * ends for pair in pairwise(phrase)):  # The same test, but quick.
