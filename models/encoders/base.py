@@ -1,7 +1,7 @@
 """What every image-text encoder offers. It embeds pictures and sentences in one space."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +15,7 @@ from uncap.models.core.config import Config, digest
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.weights import remembered
 from uncap.models.encoders.folders import fetch_chosen, settings_hash, transformers_files
+from uncap.models.text.cutting import halves
 from uncap.models.vision.base import VisionIdentity, VisionModel
 
 _PICTURES = (
@@ -23,6 +24,7 @@ _PICTURES = (
     *("motorcycle_left.png", "page.png", "retina.jpg", "rocket.jpg"),
 )
 """They come with scikit-image."""
+_WIDEST_WINDOW, _SPECIAL_TOKENS = 4096, 4
 
 
 class EncoderConfig(Config):
@@ -68,7 +70,39 @@ class Encoder(VisionModel[Tensor]):
 
     @abstractmethod
     def embed(self, sentences: Sequence[str]) -> Tensor:
-        """(sentences, width) of unit length, in float16 and on the CPU."""
+        """(sentences, width) of unit length, in float16 and on the CPU. What lies past the window is not read."""
+
+    def embed_whole(self, texts: Sequence[str], embed: Callable[[list[str]], Tensor] | None = None) -> Tensor:
+        """As `embed`, which may be replaced by a way to the same result, such as a cache. A text that overflows the
+        window is embedded in parts that fit, and gets their mean, weighted by their lengths.
+        """
+        parts = self._parts(texts)
+        embeddings = (embed or self.embed)([part for some in parts for part in some])
+        counts = torch.tensor(list(map(len, parts)), dtype=torch.long)
+        starts = counts.cumsum(0) - counts
+        whole = embeddings[starts]
+        for row in (counts > 1).nonzero()[:, 0].tolist():
+            lengths = torch.tensor(list(map(len, parts[row])), dtype=torch.float32)
+            whole[row] = functional.normalize(lengths @ embeddings[starts[row] :][: len(lengths)].float(), dim=0)
+        return whole
+
+    @cached_property
+    def window(self) -> int:
+        """The most tokens that it reads of a text."""
+        return int(self.pieces(["a " * _WIDEST_WINDOW]).lengths()[0])
+
+    def _parts(self, texts: Sequence[str]) -> list[list[str]]:
+        """Each text, halved until every part leaves room in the window."""
+        parts = [[text] for text in texts]
+        # A token is at least a byte, so most texts need not be tokenised.
+        sizes = (len(text.encode(errors="replace")) + _SPECIAL_TOKENS for text in texts)
+        doubtful = [row for row, size in enumerate(sizes) if size >= self.window and len(texts[row]) > 1]
+        lengths = self.pieces([texts[row] for row in doubtful]).lengths().tolist() if doubtful else []
+        if long := [row for row, length in zip(doubtful, lengths, strict=True) if length >= self.window]:
+            halved = iter(self._parts([half for row in long for half in halves(texts[row])]))
+            for row in long:
+                parts[row] = next(halved) + next(halved)
+        return parts
 
     @abstractmethod
     def pieces(self, sentences: Sequence[str]) -> Ragged:

@@ -69,9 +69,7 @@ _encoder = lru_cache(maxsize=1)(load_encoder)
 def _by_words(text: str, encoder: Encoder) -> _Query:
     if not (words := plain(text.encode(errors="replace").decode())):
         raise InputError("the query is empty. Give some words, or a picture.")
-    if len({tuple(encoder.pieces([one]).values.tolist()) for one in (words, f"{words} and more")}) == 1:
-        log.warning("The query is longer than the encoder reads, so only its start counts. Use a sentence or two.")
-    return _Query(encoder.embed([words])[0], f"Pictures of “{words}”")
+    return _Query(encoder.embed_whole([words])[0], f"Pictures of “{words}”")
 
 
 def _by_picture(picture: Any, encoder: Encoder, limits: Limits) -> _Query:

@@ -75,11 +75,12 @@ def test_the_ranking_is_exact_though_pictures_differ_by_less_than_the_rounding(t
     assert [int(hit.id) for hit in hits[:7]] == exact.indices[: min(top, 7)].tolist()
 
 
-def test_a_real_tower_finds_a_picture_by_itself_and_says_when_it_cuts_a_text(tiny, tiny_encoder, uncap_says):
+def test_a_real_tower_finds_a_picture_by_itself_and_reads_a_long_text_to_its_end(tiny, tiny_encoder, uncap_says):
     store = tiny_encoder.store.location.uri
     assert uncap_says("find", "--store", store, tiny.images / "007.png", "--precision", "fp32").out[:8] == "007.png\n"
-    short, long = (uncap_says("find", "--store", store, text) for text in ("一只狗", "a dog " * 200))
-    assert len(short.out.splitlines()) == 20 and "only its start" not in short.err and "only its start" in long.err
+    texts = ("一只狗", "a dog " * 200, "a dog " * 100 + "two cats on a sofa " * 100)
+    short, long, other = (uncap_says("find", "--store", store, text).out for text in texts)
+    assert len(short.splitlines()) == 20 and long != other
 
 
 def test_bad_input_is_named_and_nothing_is_lost(store, tiny, tiny_encoder, tmp_path, uncap_says):
