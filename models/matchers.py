@@ -9,11 +9,12 @@ from uncap.models.matching.base import Matcher
 MATCHERS: dict[str, type[Matcher]] = {
     "embeddings": EmbeddingMatcher,
     "terms": TermMatcher,
-    "both": WeightedSum,
 }
+RETIRED: dict[str, type[Matcher]] = {"both": WeightedSum}
+"""Runs, sweeps and bundles that were stored with one of these open and continue. No new one may choose it."""
 
 
 def matcher_called(name: str) -> type[Matcher]:
-    if name not in MATCHERS:
+    if name not in (known := MATCHERS | RETIRED):
         raise refuse_unknown("matching.by", name, list(MATCHERS))
-    return MATCHERS[name]
+    return known[name]

@@ -10,6 +10,7 @@ from typing import Any
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import Document
 from uncap.models.detected.detectors.owlvit import OwlVit
+from uncap.models.matchers import RETIRED
 from uncap.models.methods import Recipe, make_recipe, method_called, refuse_unread, without_unread
 from uncap.models.vision.base import Role, VisionIdentity
 from uncap.models.vision_models import identify, identify_encoder
@@ -73,6 +74,11 @@ def checked_recipe(settings: Settings, by: str, older: Document | None = None, o
         kept = " ".join(key if isinstance(value, list) else f"{key}={value}" for key, value in limits.items())
         log.info(f"Keeping {kept} as before. To let the model hold more, name the setting again.")
     began_with = older["named"] if older and not changed_settings(older, recipe) else None
+    if began_with is None and (asked := settings.chosen.get("matching.by")) in RETIRED:
+        raise InputError(
+            f"matching.by={asked} only continues a run or sweep that began with it, under the same settings. "
+            "It captions no better than matching.by=embeddings, which needs no detector. Give that instead."
+        )
     named = [key for key in settings.chosen if key in settings.given and key not in (began_with or ())]
     if not settings.recipe.reranking.expansion:  # Every method can be asked to keep no embedding of an image.
         named = [key for key in named if key != "reranking.expansion"]

@@ -1,4 +1,4 @@
-"""Matching by embeddings and by terms together."""
+"""Matching by embeddings and by terms together, for the runs and bundles that were stored with `matching.by=both`."""
 
 from __future__ import annotations
 
