@@ -48,6 +48,7 @@ _OPTIONAL: dict[str, Any] = {
     "phrasing": Phrasing,
 }
 _UNFAMILIAR = "the picture is outside the field that this model knows"
+NO_CAPTION = "the picture was marked as having no usable caption"
 _TOGETHER = 0.7  # A caption's words tend to be right or wrong together, so their plain product would be too low.
 _FEWEST_IMAGES = 16
 _CPU = torch.device("cpu")
@@ -71,11 +72,15 @@ class Caption:
     words: list[Word] = field(default_factory=list)
     fingerprint: str = ""
     reviewed: bool = False
-    """Whether the text is one that a person has corrected or approved."""
+    """Whether a person has corrected or approved the text, or marked the picture as having no usable caption."""
     keywords: list[Keyword] | None = None
     """From a controlled vocabulary, best first; None if none was given. `tags` are then their terms and parents."""
     keywords_only: bool = False
     """No model described the picture: the text is just the keywords, with commas between."""
+    passed: bool = False
+    """Whether a check lets the text go out unread."""
+    embedding: str = ""
+    """The image's, as float16 in base64. Only for a review page, which chooses typical pictures by it."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,8 @@ class Bundle:
         return [self._finish(draft, request) for draft in drafts]
 
     def _finish(self, draft: Draft, request: Request) -> Caption:
+        if draft.final == "":
+            return Caption("low_confidence", reason=NO_CAPTION, reviewed=True)
         candidates, confidence = draft.candidates, self._confidence(*draft.signals)
         if draft.words is not None:
             confidence = round(math.prod(word.support for word in draft.words) ** _TOGETHER * draft.in_field, 4)
