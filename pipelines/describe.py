@@ -78,7 +78,7 @@ def _run(run: Run) -> str:
         if (recipe := stored_recipe(settings)).trains:
             rows["Epochs"] = f"{len(history)} of {recipe.training.all_epochs}"
     if given := History.read(run.corrections_history).given():
-        withdrawn = sum(not one.text for one in given)
+        withdrawn = sum(one.withdrawn for one in given)
         rows["Corrections"] = (
             f"{len(given) - withdrawn:,} given and {withdrawn:,} withdrawn, in {run.corrections_history}"
         )

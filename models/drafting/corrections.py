@@ -27,6 +27,7 @@ class Reviewed(NamedTuple):
     """text: empty if the picture has no usable caption. style: the number of the one that it is written in.
 
     struck: the words of uncap's own caption that the person took out or replaced, as `words.split` gives them.
+    length: the one that was asked for when uncap wrote its own, if any.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Reviewed(NamedTuple):
     text: str
     style: int = 0
     struck: tuple[str, ...] = ()
+    length: str = ""
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> Reviewed:
@@ -69,6 +71,11 @@ class Corrections:
             found[one.fingerprint, one.style].append(one)
         return found
 
+    @cached_property
+    def _unusable(self) -> list[int]:
+        """The rows of the pictures that have no usable caption."""
+        return [row for row, one in enumerate(self.captions) if not one.text]
+
     def _own(self, image: ImageFacts, style: int) -> str | None:
         """Where copies of one picture have a caption each, it is that of the copy whose path ends most like its own."""
 
@@ -87,23 +94,35 @@ class Corrections:
     def _likeness(self, seen: ImageFeatures, style: int) -> Tensor:
         """(images, captions). All of a field's images are alike, so the cosine is of how they differ from its mean."""
         keys, styles = self._keys
-        likeness = (functional.normalize(seen.embeddings - self.centre) @ keys.T).masked_fill(styles != style, -1)
+        others = styles != style
+        others[self._unusable] = False
+        likeness = (functional.normalize(seen.embeddings - self.centre) @ keys.T).masked_fill(others, -1)
         return likeness * seen.embeddings.any(dim=1, keepdim=True) * self.embeddings.any(dim=1)
 
     def final(self, seen: ImageFeatures, known: Sequence[ImageFacts], style: int) -> list[str | None]:
-        """Each image's own, by its file, or else by its embedding, which outlasts a change of metadata."""
+        """Each image's own, by its file, or else by its embedding, which outlasts a change of metadata.
+
+        It is None for an image without a review. It is empty for one that has no usable caption, in every style in
+        which it has been given none.
+        """
+        unusable = {self.captions[row].fingerprint for row in self._unusable}
         found = [self._own(image, style) for image in known]
-        if not len(self.centre):
+        found = ["" if t is None and one.fingerprint in unusable else t for t, one in zip(found, known, strict=True)]
+        if not (len(self.centre) and self.captions):
             return found
         best = self._likeness(seen, style).max(dim=1)
         nearest = zip(found, best.values.tolist(), best.indices.tolist(), strict=True)
-        return [text or (self.captions[n].text if alike >= _SAME_PICTURE else None) for text, alike, n in nearest]
+        return [
+            self.captions[n].text if text is None and alike >= _SAME_PICTURE else text for text, alike, n in nearest
+        ]
 
     def like(self, seen: ImageFeatures, style: int) -> list[list[tuple[str, float]]]:
         """For each image, the captions of like images with their weights, which leave the rest of 1 to the corpus."""
         if not len(self.centre):
             return [[] for _ in seen.visible]
-        best = self._likeness(seen, style).topk(min(_MOST_LIKE, len(self.captions)), dim=1)
+        likeness = self._likeness(seen, style)
+        likeness[:, self._unusable] = -1
+        best = likeness.topk(min(_MOST_LIKE, len(self.captions)), dim=1)
         weights = functional.pad((best.values - _HALF_ALIKE) / _SOFTNESS, (0, 1)).softmax(dim=1)[:, :-1]
         return [
             [(self.captions[number].text, w) for number, w in zip(*row, strict=True) if w >= _LEAST_WEIGHT]

@@ -10,8 +10,9 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Status
 from uncap.models.core.errors import InputError
 from uncap.models.text.cleaning import plain
+from uncap.models.text.words import split
 from uncap.pipelines.formats.captions import OURS, our_columns
-from uncap.pipelines.formats.edits import id_in, read_edits
+from uncap.pipelines.formats.edits import Edit, id_in, read_edits
 from uncap.pipelines.formats.filled import LIST_HEADER, read_filled_edits
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.paths import path_columns
@@ -22,6 +23,8 @@ from uncap.pipelines.formats.tables import Columns
 log = logging.getLogger(__name__)
 
 _OF_THE_PAGE = ("image_id", "caption", "source", "fingerprint", "style")
+_NO_CAPTION, _WITHDRAWN = "no_caption", "withdrawn"
+"""What the page's `review` is where its `caption` is empty."""
 _OUR_COCO = regex.compile(rb'\[\r?\n\{"image_id": ')
 # A terminal's sequences, whole: those for colours and the cursor, for titles and links, and for character sets.
 _ESCAPE = regex.compile(r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)|\x1b[ -/]++[0-~]")
@@ -29,13 +32,26 @@ _NO_TEXT = regex.compile(r"(?![\s\x1c-\x1f])[\p{Cc}\p{Cs}\p{Noncharacter_Code_Po
 
 
 class Correction(NamedTuple):
-    """source: the file that held the image. fingerprint: a hash of the image's bytes. Either may be empty."""
+    """text: empty if the picture has no usable caption, or if its review is `withdrawn`.
+
+    source: the file that held the image. fingerprint: a hash of the image's bytes. Either may be empty.
+    length: the one that was asked for. struck: the words of the model's own caption that the text lacks; or
+    in a withdrawal from the review page, those of the caption that the page showed.
+    """
 
     name: str
     text: str
     source: str = ""
     fingerprint: str = ""
     style: str = ""
+    length: str = ""
+    struck: tuple[str, ...] = ()
+    withdrawn: bool = False
+
+    def striking(self, words: Iterable[str]) -> "Correction":
+        """With those of these words struck too that its text lacks. A picture without a caption teaches nothing."""
+        kept = set(split(self.text))
+        return self._replace(struck=tuple(w for w in dict.fromkeys((*self.struck, *words)) if kept and w not in kept))
 
 
 def cleaned(text: str) -> str:
@@ -43,22 +59,40 @@ def cleaned(text: str) -> str:
     return plain(_NO_TEXT.sub("", _ESCAPE.sub("", text)))
 
 
-def _tidied(corrections: Iterable[Correction]) -> list[Correction]:
-    """Without those that then say nothing. A name is spelt as a store spells it."""
-    found = (
-        one._replace(name=one.name.encode(errors="backslashreplace").decode(), text=cleaned(one.text))
-        for one in corrections
-    )
-    return [one for one in found if one.text]
+def _tidy(edit: Edit) -> Correction:
+    """A name is spelt as a store spells it."""
+    name = edit.name.encode(errors="backslashreplace").decode()
+    found = Correction(name, cleaned(edit.text), edit.source, edit.fingerprint, edit.style, edit.length)
+    return found.striking(split(cleaned(edit.original)))
+
+
+def _tidied(edits: Iterable[Edit]) -> list[Correction]:
+    """Without those that then say nothing."""
+    return [one for one in map(_tidy, edits) if one.text]
+
+
+def _of_the_page(columns: Columns) -> list[Correction]:
+    """An empty caption counts only where the page says what it means."""
+    blank, found = [None] * len(columns["caption"]), []
+    for row in zip(
+        *(columns.get(name, blank) for name in (*_OF_THE_PAGE, "length", "original", "review")), strict=True
+    ):
+        *cells, review = (str(cell or "") for cell in row)
+        one = _tidy(edit := Edit(*cells))
+        if review == _WITHDRAWN:
+            found.append(one._replace(text="", struck=tuple(split(cleaned(edit.original))), withdrawn=True))
+        elif one.text or review == _NO_CAPTION:
+            found.append(one)
+    return found
 
 
 def _by_status(columns: Columns) -> tuple[list[Correction], list[Correction]]:
     """The captions in uncap's columns that have no status or confidence, and so were typed; and those that have."""
-    typed, others = list[Correction](), list[Correction]()
+    typed, others = list[Edit](), list[Edit]()
     for names in our_columns(columns):
         marks = [columns[name] for key in ("status", "confidence") if (name := names[key]) in columns]
         for image, text, *cells in zip(columns[names["image_id"]], columns[names["caption"]], *marks, strict=True):
-            (others if any(map(id_in, cells)) else typed).append(Correction(id_in(image), id_in(text)))
+            (others if any(map(id_in, cells)) else typed).append(Edit(id_in(image), id_in(text)))
     return _tidied(typed), _tidied(others)
 
 
@@ -79,8 +113,8 @@ def _of_our_table(file: Location, columns: Columns, limits: Limits) -> list[Corr
     edits, is_coco = read_edits(file, limits), _OUR_COCO.match(file.head())
     typed, unknown = ([], []) if is_coco else _by_status(columns)
     if edits and edits.recorded:
-        added, rest = set(typed), _tidied(Correction(*edit) for edit in edits.unrecorded)
-        typed = _tidied(Correction(*edit) for edit in edits.changed) + [one for one in rest if one in added]
+        added, rest = set(typed), _tidied(edits.unrecorded)
+        typed = _tidied(edits.changed) + [one for one in rest if one in added]
         unknown = [one for one in rest if one not in added]
     elif is_coco:
         raise InputError(
@@ -117,31 +151,32 @@ def _of_filled_table(file: Location, columns: Columns, limits: Limits) -> list[C
         )
     if edits == []:
         raise InputError(f"no text in {file} has been changed since uncap wrote it. Edit some, and save the file.")
-    firsts, found = dict[tuple[str, str], str](), []
+    firsts, found = dict[tuple[str, str, bool], str](), []
     for column, edit in edits or ():
-        if firsts.setdefault((edit.name, edit.style), column) == column:
-            found.append(Correction(*edit))
+        if firsts.setdefault((edit.name, edit.style, edit.length == "paragraph"), column) == column:
+            found.append(edit)
     if edits and len(found) < len(edits):
         log.warning(
             f"The model keeps one correction of a picture in each style, so {len(edits) - len(found):,} of your cells "
             f"stay in {file} alone: the leftmost column counts. To have all taken in, give each column a style."
         )
-    return found or None
+    return _tidied(found) if found else None
 
 
 def read_corrections(file: Location, limits: Limits) -> list[Correction]:
-    """In the file's order. Of an image's several captions in one style, the last will count."""
+    """In the file's order. Of an image's several captions in one style and length, the last will count."""
     columns = read_columns(file, limits)
     if columns.keys() >= set(_OF_THE_PAGE):
-        rows = zip(*(columns[name] for name in _OF_THE_PAGE), strict=True)
-        found = [Correction(*(str(cell or "") for cell in row)) for row in rows]
-    elif edited := _of_filled_table(file, columns, limits) or _of_our_table(file, columns, limits):
+        found = _of_the_page(columns)
+    elif (filled := _of_filled_table(file, columns, limits)) is not None:
+        found = filled
+    elif edited := _of_our_table(file, columns, limits):
         found = edited
     else:
         named = next((name for name in ("uncap_caption", "caption") if name in columns), None)
         records = read_records(file, limits, column=named).kept
-        found = [Correction(one.image[0], one.text) for one in require_images(records, file, "corrections")]
-    if not (found := _tidied(found)):
+        found = _tidied(Edit(one.image[0], one.text) for one in require_images(records, file, "corrections"))
+    if not found:
         raise InputError(f"{file} holds no corrections. Approve or edit some captions on the review page, and save.")
     if nameless := next((one for one in found if not (one.name or one.fingerprint)), None):
         raise InputError(f'{file} does not say which image "{nameless.text[:60]}" is about. Fill in its image_id.')

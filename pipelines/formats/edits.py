@@ -183,13 +183,25 @@ def open_captions(file: Location, kind: Format, limits: Limits) -> tuple[Editabl
 
 
 class Edit(NamedTuple):
-    """A caption without its prefix and suffix. source, fingerprint: of the image that was captioned, where known."""
+    """A caption without its prefix and suffix. source, fingerprint: of the image that was captioned, where known.
+
+    original: the model's own caption, which it replaces.
+    """
 
     name: str
     text: str
     source: str = ""
     fingerprint: str = ""
     style: str = ""
+    length: str = ""
+    original: str = ""
+
+    @classmethod
+    def of(cls, name: str, text: str, written: str, entry: Entry) -> "Edit":
+        """text, written: the cell as it is now, and as uncap left it."""
+        original = "" if "reviewed" in (entry.status, entry.review) else _unframed(written, entry)
+        source, _, fingerprint, _ = entry.origin
+        return cls(name, _unframed(text, entry), source, fingerprint, entry.style, entry.length, original)
 
 
 class Edits(NamedTuple):
@@ -203,8 +215,7 @@ class Edits(NamedTuple):
 def _edit(cells: Cells) -> Edit:
     if not (entry := cells.entry):
         return Edit(cells.image_id, cells.caption)
-    text = _unframed(cells.caption, entry)
-    return Edit(cells.image_id, text, entry.origin.source, entry.origin.fingerprint, entry.style)
+    return Edit.of(cells.image_id, cells.caption, entry.caption, entry)
 
 
 def _left_of_ours(columns: Collection[str]) -> list[Names]:

@@ -115,10 +115,11 @@ def record_of(file: Location, layout: Layout, elsewhere: bool = False) -> Record
 
 
 def _edit(cell: Cell, entry: Entry) -> Edit:
-    text = id_in(cell.row.get(cell.column))
-    text = html.unescape(without_markup(text.replace("\\n", " "))) if entry.kind == HTML else text
-    text = " ".join(text.split()).removeprefix(entry.before.lstrip()).removesuffix(entry.after.rstrip()).strip()
-    return Edit(entry.image_id, text, entry.origin.source, entry.origin.fingerprint, entry.style)
+    def shown(text: str) -> str:
+        text = html.unescape(without_markup(text.replace("\\n", " "))) if entry.kind == HTML else text
+        return " ".join(text.split())
+
+    return Edit.of(entry.image_id, shown(id_in(cell.row.get(cell.column))), shown(entry.caption), entry)
 
 
 def read_filled_edits(file: Location, header: Collection[str], limits: Limits) -> list[tuple[str, Edit]] | None:

@@ -211,7 +211,7 @@ class Marked:
         """
         overwrite, text, hidden = overwrite and bool(text), storable(text), text_hash(descriptions_in(behind))
         is_translated = self._holds_ours(DESCRIPTIONS) and not (self.has_own_description or self.is_reviewed)
-        if not overwrite and (is_translated or (self.is_reviewed and not (signature.reviewed and text))):
+        if not overwrite and (is_translated or (self.is_reviewed and not signature.reviewed)):
             return
         was_replaced = self.values.get(_REPLACED) == hidden
         others = [name for name in DESCRIPTIONS[1:] if name in self.values]

@@ -53,7 +53,8 @@ class Entry(NamedTuple):
     """One image's cells as they were written. before, after: what the prefix and the suffix added to the caption.
 
     column, row, picture: for a cell in the user's own column, where it is and what the table calls the image.
-    kind: whether that cell holds HTML or keywords.
+    kind: whether that cell holds HTML or keywords. length: the one that was asked for.
+    review: "reviewed" or "passed", if the caption was either.
     """
 
     image_id: str
@@ -70,6 +71,8 @@ class Entry(NamedTuple):
     picture: str = ""
     kind: str = ""
     keywords: str = ""
+    length: str = ""
+    review: str = ""
 
 
 class Copy(NamedTuple):

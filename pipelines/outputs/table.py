@@ -193,7 +193,8 @@ class CaptionFile:
         def entry(name: str, one: Caption) -> Entry:
             cells, style = (one.text, one.status, one.reason, one.confidence), request.options["style"] or ""
             origin, keywords = origins.of(name, one), keyword_text(one.keywords)
-            return Entry(self._written_as(name), *cells, origin, before, after, style, keywords=keywords)
+            found = Entry(self._written_as(name), *cells, origin, before, after, style, keywords=keywords)
+            return found._replace(length=request.options["length"] or "", review="reviewed" * one.reviewed)
 
         planned, draft = self._planned
         first = next((one for _, one in captions if one.status != "unreadable"), None)

@@ -74,13 +74,16 @@ def _take_from(run: Run, history: History, folder: Location) -> None:
         (copy := run.corrections / f"unreadable-{sha256(data)[:8]}.json").write(data)
         log.warning(f"{folder / _PART} cannot be read as a model's corrections. It is kept as {copy}.")
         return
-    if new := [one for one in new if cleaned(one.text)]:
+    if new := [one for one in new if cleaned(one.text) or not one.text]:
         styles: dict[int, str] = {}
         with suppress(FileNotFoundError, KeyError, ValueError):
             styles = dict(enumerate(json.loads((folder / "datastore.json").read())["styles"]))
         styles = {one.style: f"style-{one.style + 1}" if one.style else "" for one in new} | styles
         _keep_embeddings(run, folder, captions)
-        history.add((Correction(c.name, cleaned(c.text), "", c.fingerprint, styles[c.style]) for c in new), "the model")
+        found = (
+            Correction(c.name, cleaned(c.text), "", c.fingerprint, styles[c.style], c.length, c.struck) for c in new
+        )
+        history.add(found, "the model")
 
 
 def history_of(run: Run) -> History:
@@ -114,8 +117,11 @@ def _centre(bundle: Bundle, parts: Sequence[Store], encoder: VisionIdentity, own
 
 def _for_model(bundle: Bundle, corrections: Sequence[Correction]) -> dict[Correction, Reviewed]:
     styles = list(bundle.datastore.style_names) or [""]
-    ours = (one for one in corrections if one.style in styles)
-    return {one: Reviewed(one.name, one.fingerprint, one.text, styles.index(one.style)) for one in ours}
+    ours = (one for one in corrections if one.style in styles and not one.withdrawn)
+    return {
+        one: Reviewed(one.name, one.fingerprint, one.text, styles.index(one.style), one.struck, one.length)
+        for one in ours
+    }
 
 
 def with_corrections(

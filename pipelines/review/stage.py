@@ -1,12 +1,14 @@
 """Corrections: a run takes in the captions that a person has reviewed, or withdraws them. It needs no Ray."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.config import refuse_unknown
 from uncap.models.core.errors import InputError
+from uncap.models.text.words import split
 from uncap.models.vision.base import Role, VisionIdentity
 from uncap.models.vision_models import kind_of
 from uncap.pipelines.formats.corrections import Correction, read_corrections
@@ -63,6 +65,10 @@ def corrected(
     return with_corrections(bundle, placed, stores, _encoder(bundle, weights), limits)
 
 
+def _withdrawal(one: Correction) -> Correction:
+    return one._replace(text="", struck=(), withdrawn=True)
+
+
 def _withdrawals(history: History, styles: Sequence[str], images: Sequence[str], limits: Limits) -> list[Correction]:
     """In every style. An image is given as its file, or by the name or the fingerprint that the history has for it."""
     standing, withdrawn = history.standing(styles), []
@@ -83,7 +89,25 @@ def _withdrawals(history: History, styles: Sequence[str], images: Sequence[str],
                 f"{count(len(marks), 'corrected image')} are called {name}. Give --withdraw the file's path, or the "
                 f"fingerprint that {history.file} has for it, such as {marks[0]}."
             )
-        withdrawn += [one._replace(text="") for one in found]
+        withdrawn += map(_withdrawal, found)
+    return withdrawn
+
+
+def _taken_back(given: Sequence[Correction], standing: Sequence[Correction]) -> list[Correction]:
+    """Withdrawals of what a page showed as reviewed. That may have been given for another length; or, if
+    it is that the picture has no usable caption, in another style.
+    """
+    by_picture, withdrawn = defaultdict(list), []
+    for old in standing:
+        by_picture[old.fingerprint].append(old)
+    for one in (one for one in given if one.withdrawn):
+        copies = by_picture[one.fingerprint]
+        own = [old for old in copies if same_file(one, old)] or copies * (len({old.name for old in copies}) == 1)
+        exact = [old for old in own if (old.style, old.length) == (one.style, one.length)]
+        shown = (
+            old for old in own if tuple(split(old.text)) == one.struck and (old.style == one.style or not old.text)
+        )
+        withdrawn += map(_withdrawal, exact or shown)
     return withdrawn
 
 
@@ -107,8 +131,10 @@ def correct(
     else:
         given = _placed(bundle, history, corrections, file, stores, limits) if file else []
     history.add(withdrawn, "--withdraw")
+    taken_back, given = _taken_back(given, history.standing(styles)), [one for one in given if not one.withdrawn]
+    history.add(taken_back, file.uri if file else "")
     history.add(history.news_in(given, styles), file.uri if file else "")
     held = publish(run, history, bundle, stores, encoder, limits).corrections
-    done = [f"gave up {count(len(withdrawn), 'caption')}"] * bool(withdraw)
+    done = [f"gave up {count(len(withdrawn) + len(taken_back), 'caption')}"] * bool(withdraw or taken_back)
     done += [f"took in {count(len(given), 'caption')}"] * bool(file)
     log.info(f"The model {' and '.join(done)}, and now has {len(held.captions) if held else 0:,}.")

@@ -22,7 +22,8 @@ HISTORY = StoredFormat("history of corrections")
 
 Event = dict[str, Any]
 _OF_AN_IMAGE = ("image_id", "caption", "source", "fingerprint", "style")
-_TEXTS = {"corrected": _OF_AN_IMAGE, "withdrawn": _OF_AN_IMAGE, "renamed": ("style", "to")}
+_TEXTS = dict.fromkeys(("corrected", "no_caption", "withdrawn"), _OF_AN_IMAGE) | {"renamed": ("style", "to")}
+_Key = tuple[str, str, str]
 
 
 def _place(one: Correction) -> str:
@@ -39,7 +40,7 @@ def same_file(one: Correction, other: Correction) -> bool:
 
 
 def _after(earlier: Sequence[Correction], later: Sequence[Correction]) -> list[Correction]:
-    """What stands for some bytes in one style after a round. One without a text is a withdrawal.
+    """What stands for some bytes in one style and length after a round.
 
     The later replace the earlier, whatever their names. But copies that were once corrected side by side, such as one
     photo of a shirt for each size, are from then on corrected one by one.
@@ -47,15 +48,25 @@ def _after(earlier: Sequence[Correction], later: Sequence[Correction]) -> list[C
     kept = list(earlier) if len(earlier) > 1 else []
     for one in later:
         kept = [old for old in kept if not same_file(one, old)] + [one]
-    return [one for one in kept if one.text]
+    return [one for one in kept if not one.withdrawn]
 
 
 def _correction(event: Event) -> Correction:
-    return Correction(*(event[key] for key in _OF_AN_IMAGE))
+    name, text, source, fingerprint, style = (event[key] for key in _OF_AN_IMAGE)
+    length, struck = event.get("length", ""), tuple(event.get("struck", ()))
+    withdrawn = not text and event["event"] != "no_caption"
+    return Correction(name, text, source, fingerprint, style, length, struck, withdrawn)
+
+
+def _event(one: Correction) -> Event:
+    kind = "withdrawn" if one.withdrawn else "corrected" if one.text else "no_caption"
+    optional = {key: value for key, value in (("length", one.length), ("struck", list(one.struck))) if value}
+    return {"event": kind} | dict(zip(_OF_AN_IMAGE, one, strict=False)) | optional
 
 
 def _checked(event: Event) -> Event:
-    if not isinstance(event["round"], int) or not all(isinstance(event[key], str) for key in _TEXTS[event["event"]]):
+    texts = [*(event[key] for key in _TEXTS[event["event"]]), event.get("length", ""), *event.get("struck", ())]
+    if not isinstance(event["round"], int) or not all(isinstance(text, str) for text in texts):
         raise TypeError("a value is of the wrong type")
     return event
 
@@ -98,9 +109,8 @@ class History:
         self.file.write("".join(lines).encode(errors="backslashreplace"))
 
     def add(self, corrections: Iterable[Correction], origin: str) -> None:
-        """One round. `origin` says, for people, where they came from. One without a text is a withdrawal."""
-        events = (dict(zip(_OF_AN_IMAGE, one, strict=True)) for one in corrections)
-        self._append([{"event": "corrected" if e["caption"] else "withdrawn"} | e | {"from": origin} for e in events])
+        """One round. `origin` says, for people, where they came from."""
+        self._append([_event(one) | {"from": origin} for one in corrections])
 
     def rename(self, styles: Mapping[str, str]) -> None:
         """Records that these styles go on under other names. A model without styles has one, whose name is empty."""
@@ -132,25 +142,36 @@ class History:
                 else:
                     given.append(_correction(event)._replace(style=among(today.get(event["style"], event["style"]))))
             rounds.append(given[::-1])
-        found: dict[tuple[str, str], list[Correction]] = {}
+        found: dict[_Key, list[Correction]] = {}
         for given in reversed(rounds):
             for key, later in _by_image(given).items():
                 found[key] = _after(found.pop(key, []), later)
         return [one for copies in found.values() for one in copies]
 
     def news_in(self, corrections: Sequence[Correction], styles: Sequence[str]) -> list[Correction]:
-        """Without those that would change nothing, so that a command which is run again adds no round."""
+        """Without those that would change nothing, so that a command which is run again adds no round.
+
+        A word that was struck out stays so when its caption is edited again, unless it is put back.
+        """
         standing = _by_image(self.standing(styles))
+        corrections = [
+            one.striking(word for old in standing.get(_key(one), ()) if same_file(one, old) for word in old.struck)
+            for one in corrections
+        ]
         changes = {
             key
             for key, later in _by_image(corrections).items()
             if set(_after(standing.get(key, []), later)) != set(standing.get(key, []))
         }
-        return [one for one in corrections if (one.fingerprint, one.style) in changes]
+        return [one for one in corrections if _key(one) in changes]
 
 
-def _by_image(corrections: Iterable[Correction]) -> dict[tuple[str, str], list[Correction]]:
+def _key(one: Correction) -> _Key:
+    return one.fingerprint, one.style, one.length
+
+
+def _by_image(corrections: Iterable[Correction]) -> dict[_Key, list[Correction]]:
     found = defaultdict(list)
     for one in corrections:
-        found[one.fingerprint, one.style].append(one)
+        found[_key(one)].append(one)
     return found

@@ -251,7 +251,9 @@ def test_the_rows_that_a_person_changed_are_found_without_their_frame(name, copy
     caption(name, prefix="Later", overwrite=True)
     (shop / copy).parent.mkdir(exist_ok=True)
     image, edits = shop / "photos" / "001.png", read_edits(Location.of(save(shop / copy, rows[::-1])), Limits())
-    assert edits == ([Edit("photos/001.png", MINE, str(image), fingerprint(image.read_bytes()))], [], True)
+    [changed] = edits.changed
+    assert changed._replace(original="") == Edit("photos/001.png", MINE, str(image), fingerprint(image.read_bytes()))
+    assert changed.original not in ("", MINE) and edits[1:] == ([], True)
     assert read_edits(Location.of(shop / "products.csv"), Limits()) is None
 
 
