@@ -73,6 +73,7 @@ class Support:
     allowed: what a caption may hold. sure: what also passes the field's own threshold, which may be higher.
     telling: what sets this image apart from the rest of the corpus.
     others:  the chances of words that the lexicon lacks, which come from facts and corrections.
+    costs:   what a search loses by each word, as by one that an earlier sentence of a paragraph has.
     """
 
     lexicon: Lexicon
@@ -81,6 +82,7 @@ class Support:
     sure: Tensor
     telling: Tensor
     others: dict[str, float] = field(default_factory=dict)
+    costs: Tensor | float = 0.0
 
     def chance(self, word: str) -> float:
         number = self.lexicon.numbers.get(word)

@@ -95,6 +95,7 @@ class Writer:
         )
         allowed, content = allowed if unsure_too else allowed & sure, self._lexicon.content
         gains = torch.where(sure, _WORTH * (chances - _WORTHLESS).clamp(min=0), -_UNSURE) * (allowed & content)
+        gains = torch.stack([row - one.support.costs for row, one in zip(gains, subjects, strict=True)])
         sayable = [one.support.sayable(mask) for one, mask in zip(subjects, allowed, strict=True)]
         if search and self._speller:
             guide = SupportGuide.of(self._speller, self._phrasing, allowed, gains, self._lexicon.repeats * content)
