@@ -50,15 +50,6 @@ tables:
     set: coco
     columns: [Right_words, Wrong_words, second half, Bleu_4, CHAIRs, CHAIRi, Words, Copied, Sure half]
     rows: *ways
-  both:
-    set: aerial
-    seeds: 3
-    columns: [Right_words, Wrong_words]
-    rows:
-      aerial: {}
-      aerial, both: {matching.by: both, against: aerial}
-      COCO, retrieval: {set: coco, method: retrieval}
-      COCO, retrieval, both: {set: coco, method: retrieval, matching.by: both, against: "COCO, retrieval"}
   beams:
     set: coco
     seeds: 1

@@ -363,7 +363,8 @@ def refuse_unread(recipe: Recipe, keys: Iterable[str]) -> None:
         if key not in (known := known_settings()):
             raise refuse_unknown("setting", key, known)
         if not recipe.reads(key):
+            choices = ", ".join(_choices_that_read(key, recipe.method))
             raise InputError(
                 f"{recipe.method}, matching by {recipe.matching.by}, does not read the setting {key}. "
-                f"Leave it out, or choose a method that does: {', '.join(_choices_that_read(key, recipe.method))}."
+                + (f"Leave it out, or choose a method that does: {choices}." if choices else "Leave it out.")
             )

@@ -29,7 +29,7 @@ Need = Literal["embeddings", "terms"]
 
 class MatchingConfig(Config):
     by: str = "terms"
-    """How a sentence is compared with an image: by `embeddings`, `terms` or `both`. See commands.md for the choice."""
+    """How a sentence is compared with an image: by `embeddings` or `terms`. See commands.md for the choice."""
     images: int = Field(default=4096, ge=0)
     """The most training images that matching by embeddings learns from; 0 learns from the sentences alone."""
     embedded: int | None = Field(default=3000, ge=100)
@@ -37,7 +37,7 @@ class MatchingConfig(Config):
     explained: float = Field(default=0.5, ge=0, le=1)
     """Up to three times as many do, until the student explains this share of held-out embeddings' variance."""
     term_weight: float = Field(default=0.2, ge=0)
-    """With `both`, how much the fit by terms adds to that by embeddings."""
+    """Read only by runs and bundles that were stored with `matching.by=both`: the weight of their fit by terms."""
 
 
 @dataclass(frozen=True)
