@@ -148,7 +148,7 @@ class Method:
 
 class MatchedRecipe(Recipe):
     method: str = "matched"
-    corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_vocabulary=3000, max_texts=200_000)
+    corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_words=200, max_vocabulary=3000, max_texts=200_000)
     matching: MatchingConfig = MatchingConfig(by="embeddings")
     pairing: MatchedConfig = MatchedConfig()
     captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
@@ -324,6 +324,9 @@ def make_recipe(settings: Mapping[str, Any], preset: str | None = None) -> Recip
     layers = (_UNVOTED if unvoted else {}, method.presets[preset] if preset else {}, settings)
     recipe = configure(method.matching_by(by and str(by)).recipe, *layers)
     matcher_called(recipe.matching.by)
+    unnamed = not any("decoding.min_words" in flatten(layer) for layer in layers)
+    if unnamed and recipe.corpus.min_words < recipe.decoding.min_words:  # Or short texts would be kept in vain.
+        return recipe.with_settings({"decoding.min_words": recipe.corpus.min_words})
     return recipe
 
 

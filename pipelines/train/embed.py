@@ -68,6 +68,13 @@ def embed_sentences(
     """(sentences, width), in float16. Which of them are exact does not depend on what the cache holds."""
     # On the CPU, so that this process holds no GPU memory that the workers will want.
     encoder = load_encoder(identity, precision, torch.device("cpu"))
+    return encoder.embed_whole(sentences, partial(_embedded, encoder, config, cluster, precision))
+
+
+def _embedded(
+    encoder: Encoder, config: MatchingConfig, cluster: Cluster | None, precision: str, sentences: Sequence[str]
+) -> Tensor:
+    """Of texts that fit the encoder's window, so the cache is never asked for a long one."""
     distinct = sorted({sentence.lower() for sentence in sentences}, key=text_hash)
     rows = {sentence: row for row, sentence in enumerate(distinct)}
     wanted = torch.tensor([rows[sentence.lower()] for sentence in sentences])
