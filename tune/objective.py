@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
+from statistics import mean
 
 import torch
 from torch import Tensor
 
+from uncap.models.bundle import Bundle
 from uncap.models.core.ragged import Ragged
+from uncap.models.drafting.corrections import Corrections
 from uncap.models.matchers import matcher_called
 from uncap.models.matching.base import ImageFeatures, MatchingInputs
 from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
@@ -17,6 +20,8 @@ from uncap.models.metrics.cider import Cider
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
 from uncap.models.vision.base import Features, stacked
+from uncap.models.wording.request import Request
+from uncap.tune.folds import folds_of
 
 _BY_TERMS = RerankingConfig(neighbours=10)
 # An encoder's nearest ten agree more than people do, and would reward a model for trusting it too far.
@@ -25,11 +30,17 @@ _BY_EMBEDDINGS = RerankingConfig(neighbours=40, hub_weight=0.75)
 
 @dataclass(frozen=True)
 class Judge:
-    """The mean CIDEr of captions of held-out images. references: for each image, (sentences, length) tokens."""
+    """The mean CIDEr of captions of held-out images. references: for each image, (sentences, length) tokens.
+
+    guess: whether it judges the captions of --guess, and not those that hold supported words only.
+    folds: what the model is taught, and then the style of each image that it captions. They take the images in order.
+    """
 
     images: Sequence[Features]
     references: Sequence[Tensor]
     vocabulary: Vocabulary
+    guess: bool = False
+    folds: Sequence[tuple[Corrections | None, Sequence[str | None]]] = ()
 
     @classmethod
     def pair_free(cls, images: Sequence[Features], held_out: MatchingInputs) -> Judge:
@@ -51,7 +62,33 @@ class Judge:
         vocabulary = Vocabulary.whole(list(chain.from_iterable(words)))
         return cls(images, [Ragged.of(map(vocabulary.encode, row)).padded(PAD)[0] for row in words], vocabulary)
 
+    @classmethod
+    def cross_validated(cls, corrections: Corrections, images: Mapping[int, Features], styles: Sequence[str]) -> Judge:
+        """An image's references are its reviewed captions. `images` has those that may be judged, by their rows."""
+        captions, names = corrections.captions, list(styles) or [None]
+        folds = folds_of(corrections, set(range(len(captions))) - images.keys())
+        judged = [rows for fold in folds for rows in fold.judged]
+        references = [list(dict.fromkeys(captions[row].text for row in rows)) for rows in judged]
+        asked = [(fold.taught, [names[captions[rows[0]].style] for rows in fold.judged]) for fold in folds]
+        return replace(cls.with_references([images[rows[0]] for rows in judged], references), folds=asked)
+
+    def captions(self, bundle: Bundle) -> list[str]:
+        """Empty where the model declines. It is not told the images' names, and has no correction of them."""
+        texts: list[str] = []
+        for taught, styles in self.folds or [(None, [None] * len(self.images))]:
+            model, found = replace(bundle, corrections=taught), {}
+            for style in dict.fromkeys(styles):
+                places = [place for place, own in enumerate(styles, len(texts)) if own == style]
+                request = Request.of(bundle.recipe.decoding, {"guess": self.guess, "style": style})
+                found |= dict(zip(places, model.caption([self.images[n] for n in places], request), strict=True))
+            texts += [found[place].text for place in sorted(found)]
+        return texts
+
     def __call__(self, captions: Sequence[str]) -> float:
+        return mean(self.scores(captions))
+
+    def scores(self, captions: Sequence[str]) -> list[float]:
+        """Each image's. An empty caption has 0."""
         documents = torch.full(
             (len(self.references), *map(max, zip(*(r.shape for r in self.references), strict=True))), PAD
         )
@@ -59,4 +96,4 @@ class Judge:
             document[: references.shape[0], : references.shape[1]] = references
         cider = Cider.of(documents)
         written, _ = Ragged.of(self.vocabulary.encode(split(caption)) for caption in captions).padded(PAD)
-        return sum(float(cider(*pair).mean()) for pair in zip(written, self.references, strict=True)) / len(captions)
+        return [float(cider(*pair).mean()) for pair in zip(written, self.references, strict=True)]

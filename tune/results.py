@@ -12,6 +12,7 @@ from optuna.trial import TrialState
 from uncap.pipelines.pages import render
 from uncap.tune.spaces import Space
 from uncap.tune.study import Study, outcome
+from uncap.tune.winner import Winner
 
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "stopped early", TrialState.FAIL: "failed"}
 
@@ -39,7 +40,7 @@ def importances(study: Study) -> dict[str, float]:
         return optuna.importance.get_param_importances(early, evaluator=evaluator)
 
 
-def page(name: str, study: Study, space: Space, objective: str, uses_pairs: bool) -> bytes:
+def page(name: str, study: Study, space: Space, winner: Winner, verdict: str) -> bytes:
     trials = study.ended()
     values = [trial.value for trial in trials if trial.value is not None]
     low, span = min(values) - 0.005, max(values) - min(values) + 0.01
@@ -53,9 +54,8 @@ def page(name: str, study: Study, space: Space, objective: str, uses_pairs: bool
     return render(
         "sweep.html",
         name=name,
-        objective=objective,
-        uses_pairs=uses_pairs,
-        best=study.best(),
+        verdict=verdict,
+        best=winner.trial,
         points=points,
         frontier=list(zip((p["x"] for p in whole), accumulate((p["y"] for p in whole), min), strict=True)),
         levels=[(100 - 25 * step, low + span * step / 4) for step in range(5)],

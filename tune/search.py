@@ -52,6 +52,8 @@ class _Search(OptunaSearch):
             trial.set_user_attr("failure", result.get("failure", "its worker was lost"))
             self._study.optuna.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
         elif result.get("quarter") == QUARTERS[-1]:
+            for name in ("scores", "default"):
+                trial.set_user_attr(name, result[name])
             self._study.optuna.tell(trial, result["objective"], skip_if_finished=True)
         else:
             self._study.optuna.tell(trial, state=TrialState.PRUNED, skip_if_finished=True)
@@ -69,6 +71,14 @@ class _Search(OptunaSearch):
     def __getstate__(self) -> dict[str, Any]:
         """Ray Tune also pickles its searcher, for a restore that is never asked for. A progress bar would fail that."""
         return {}
+
+
+class _Scheduler(ASHAScheduler):
+    """The default settings always run to the end, since the winner must beat them."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        return self.CONTINUE if result.get("default") and result["quarter"] < QUARTERS[-1] else decision
 
 
 def _trainable(config: dict[str, Any], trial: Trial) -> None:
@@ -94,7 +104,7 @@ def sampler_for(study: Study, space: Space, config: SweepConfig, seed: int) -> o
 
 def scheduler_for(study: Study) -> ASHAScheduler:
     """New trials must stand up to those that ended before the sweep was resumed."""
-    asha: Any = ASHAScheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
+    asha: Any = _Scheduler("quarter", "objective", "max", max_t=QUARTERS[-1], grace_period=1, reduction_factor=2)
     for ended in study.ended():
         earlier = SimpleNamespace(trial_id=f"earlier-{ended.number}")
         asha.on_trial_add(None, earlier)

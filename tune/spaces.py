@@ -39,6 +39,13 @@ BY_EMBEDDINGS: dict[str, Any] = {
     "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
 }
+# With corrections. None of these changes a weight, so the trials share one captioner.
+CAPTIONING: dict[str, Any] = {
+    "reranking.temperature": {"low": 1.0, "high": 6.0, "log": True},
+    "reranking.hub_weight": {"low": 0.3, "high": 1.0},
+    "reranking.weight": {"low": 1.0, "high": 24.0, "log": True},
+    "decoding.length_penalty": {"low": 0.5, "high": 1.5},
+}
 # Trials share one corpus, one list of terms and one set of embeddings.
 _SHARED = (
     "method",
@@ -80,17 +87,38 @@ def _entries(document: Any, prefix: str = "") -> dict[str, Any]:
     return {key: value for name, part in document.items() for key, value in _entries(part, f"{prefix}{name}.").items()}
 
 
-def make_space(file: Location | None, recipe: Recipe, fixed: Collection[str], older: Space | None = None) -> Space:
+def _usual_space(recipe: Recipe, fixed: Collection[str], reviewed: bool, guess: bool) -> Space:
+    """Its ranges are widened to hold the recipe's own values, which may be a preset's."""
+    pairing, values = recipe.build_pairing(), flatten(recipe.model_dump())
+    usual = BY_TERMS if "terms" in pairing.needs else BY_EMBEDDINGS if recipe.trains else UNTRAINED
+    if pairing.retrieves == "embeddings":
+        usual = CAPTIONING if reviewed else usual
+        fixed = fixed if guess else {*fixed, "decoding.length_penalty"}  # Supported captions do not read it.
+    space = {}
+    for key, given in usual.items():
+        if recipe.reads(key) and key not in fixed and values[key] is not None:
+            low, high = min(given["low"], values[key]), max(given["high"], values[key])
+            space[key] = _distribution(key, {"low": low, "high": high, "log": given.get("log") and low > 0}, recipe)
+    if not space:
+        raise InputError("every setting of the default space has been fixed. Give --space, or fix fewer.")
+    return space
+
+
+def make_space(
+    file: Location | None,
+    recipe: Recipe,
+    fixed: Collection[str],
+    older: Space | None = None,
+    reviewed: bool = False,
+    guess: bool = False,
+) -> Space:
     """A setting that the user has fixed is left out of the default space.
 
     `older` is the space of the sweep that goes on, which keeps even the settings that its method does not read.
+    reviewed: whether corrections judge the trials. guess: whether the captions of --guess are judged.
     """
     if file is None:
-        usual = BY_TERMS if "terms" in recipe.build_pairing().needs else BY_EMBEDDINGS if recipe.trains else UNTRAINED
-        wanted = {key: given for key, given in usual.items() if recipe.reads(key) and key not in fixed}
-        if not wanted:
-            raise InputError("every setting of the default space has been fixed. Give --space, or fix fewer.")
-        return {key: _distribution(key, given, recipe) for key, given in wanted.items()}
+        return _usual_space(recipe, fixed, reviewed, guess)
     entries = _entries(parse_yaml(file))
     try:
         if not entries or "" in entries:

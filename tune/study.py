@@ -69,7 +69,3 @@ class Study:
     def drawn(self) -> list[FrozenTrial]:
         """The trials that had their settings from the sampler, and not from the queue."""
         return [trial for trial in self.optuna.get_trials(deepcopy=False) if "fixed_params" not in trial.system_attrs]
-
-    def best(self) -> FrozenTrial | None:
-        whole = [trial for trial in self.ended() if trial.state == TrialState.COMPLETE]
-        return max(whole, key=lambda trial: trial.value or 0, default=None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import yaml
@@ -18,6 +18,7 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import Document
+from uncap.models.methods import CAPTION_TIME, Recipe
 from uncap.models.text.terms import find_mentions
 from uncap.pipelines.evaluate.stage import read_references
 from uncap.pipelines.formats.ids import match
@@ -33,13 +34,15 @@ from uncap.pipelines.train.prepare import Prepared, TrainingImages, embed
 from uncap.pipelines.train.stage import check_ids, forget_prepared, prepare, train, training_images
 from uncap.tune import results
 from uncap.tune.objective import Judge
+from uncap.tune.reviewed import Review
 from uncap.tune.spaces import Space, default_point, make_space
 from uncap.tune.study import Study, outcome
-from uncap.tune.trial import QUARTERS, Trial
+from uncap.tune.trial import QUARTERS, Shared, Trial
+from uncap.tune.winner import STAND_IN_MARGIN, winner_of
 
 log = logging.getLogger(__name__)
 
-_IDENTITY = ("inputs", "held-out share", "space", "objective")
+_IDENTITY = ("objective", "corrections", "inputs", "held-out share", "space")
 _MANIFEST = "sweep.yaml"
 _MOST_IMAGES, _MOST_SENTENCES = 500, 20_000
 
@@ -54,7 +57,10 @@ def _older(location: Location) -> Document | None:
 
 @dataclass(frozen=True)
 class Sweep:
-    """ids: the images that a model may train on. references: those that judge instead of the pair-free objective."""
+    """ids: the images that a model may train on. references, review: what judges instead of the pair-free objective.
+
+    guess: whether the captions of --guess are judged.
+    """
 
     location: Location
     plan: Plan
@@ -64,6 +70,8 @@ class Sweep:
     space: Space
     references: dict[str, list[str]]
     older: Document | None
+    review: Review | None
+    guess: bool
 
     @classmethod
     def of(
@@ -74,13 +82,22 @@ class Sweep:
         settings: Settings,
         space: Location | None,
         references: Location | None,
+        corrections: Location | None = None,
+        guess: bool = False,
     ) -> Sweep:
         """Reads and checks every input."""
+        if references and corrections:
+            raise InputError(
+                f"--references and --corrections both say what judges the trials. Give {references} or {corrections}."
+            )
         older, judged = _older(location), {}
+        if older and guess and not older.get("guess", True):
+            raise InputError(f"{location} holds a sweep that was judged without --guess. Choose another --out.")
+        guess = older.get("guess", True) if older else guess  # Sweeps that do not say were all judged with it.
         plan = Plan.of(store, settings, files, older)
         searched = {key: json_to_distribution(stored) for key, stored in older["space"].items()} if older else {}
         if space or not older:  # An older sweep keeps its space, since the default one may have changed.
-            searched = make_space(space, plan.recipe, settings.given, searched)
+            searched = make_space(space, plan.recipe, settings.given, searched, bool(corrections), guess)
         text = read_corpus(files, plan.recipe, settings.limits)
         if references:
             read = read_references(references, settings.limits, None, None, plan.recipe.corpus.language)
@@ -98,24 +115,28 @@ class Sweep:
         if len(ids) < 20 or len(text.corpus) < 100:
             raise InputError("a sweep needs at least 20 images and 100 sentences, to hold some out. Use uncap train.")
         check_ids(text, ids)
-        sweep = cls(location, plan, ids, text, settings, searched, judged, older)
+        review = Review.read(corrections, store, text.corpus.style_names, settings) if corrections else None
+        sweep = cls(location, plan, ids, text, settings, searched, judged, older, review, guess)
         sweep._check(sweep._manifest())
         return sweep
 
     def _manifest(self) -> Document:
+        objective = "references (pairs were used)" if self.references else "pair-free"
         return SWEEP.header | {
             "settings": self.plan.recipe.model_dump(mode="json"),
             "named": sorted(self.settings.chosen),
             "held-out share": self.settings.sweep.held_out,
             "space": {key: distribution_to_json(distribution) for key, distribution in self.space.items()},
-            "objective": "references (pairs were used)" if self.references else "pair-free",
+            "objective": "corrections (pairs were used)" if self.review else objective,
+            "corrections": self.review.digest if self.review else None,
+            "guess": self.guess,
         }
 
     def _check(self, manifest: Document) -> None:
         if self.older is None:
             return
         changed = ["settings"] if changed_settings(self.older, self.plan.recipe, free=()) else []
-        changed += [key for key in _IDENTITY if key in manifest and self.older[key] != manifest[key]]
+        changed += [key for key in _IDENTITY if key in manifest and self.older.get(key) != manifest[key]]
         if changed:
             raise InputError(f"{self.location} holds a sweep that differs in its {changed[0]}. Choose another --out.")
 
@@ -123,6 +144,9 @@ class Sweep:
         """What the trials train on, and their judge. It depends on no seed, so all sweeps on these inputs compare."""
         recipe, corpus, folder = self.plan.recipe, self.text.corpus, self.location / "trials"
         assert images.parts
+        if self.review:
+            prepared = prepare(images, self.text, recipe, folder, cluster, workers)
+            return prepared, self.review.judge(prepared.assemble(recipe, None, {}), prepared)
         if self.references:
             judge = Judge.with_references(list(images.parts.features([*self.references])), [*self.references.values()])
             return prepare(images, self.text, recipe, folder, cluster, workers), judge
@@ -159,25 +183,54 @@ class Sweep:
             study.retry_interrupted()
             if len(study.ended()) < trials:
                 self._search(study, images, cluster, trials, workers)
-            if (best := study.best()) is None:
+            objective, used = self._objective()
+            margin = 0 if self.references or self.review else STAND_IN_MARGIN
+            if (winner := winner_of(study.ended(), objective, margin)) is None:
                 raise RuntimeError(f"no trial got to its end. Trial 0 {outcome(study.ended()[0])}.")
-            objective = "CIDEr against the references" if self.references else "pair-free CIDEr"
-            page = results.page(self.location.name, study, self.space, objective, bool(self.references))
+            verdict = f"{winner.reason} {used}"
+            page = results.page(self.location.name, study, self.space, winner, verdict)
             (self.location / "report.html").write(page)
             (self.location / "trials.csv").write(results.table(study, self.space))
-        recipe = self.plan.recipe.with_settings(self.plan.recipe.read_among(best.params))
+        found = {} if winner.is_default else winner.trial.params
+        recipe = self.plan.recipe.with_settings(self.plan.recipe.read_among(found))
         config = yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         (self.location / "best.yaml").write(config.encode())
-        used = "Pairs were used to choose it." if self.references else "No pair was used to choose it."
-        log.info(f"Trial {best.number} is the best, with a {objective} of {best.value:.4f}. {used}")
+        log.info(verdict)
 
-        log.info("Training its settings once more, on the images and sentences that were held out too.")
-        final = Run(self.location / "best")
-        train(images, self.text, recipe, {*self.settings.chosen, *best.params}, final, cluster, workers, overwrite=True)
-        bundle = read_bundle(final.model)
-        chosen = f"the best of {count(trials, 'trial')} by {objective}"
+        if not self._shares_a_captioner:
+            log.info("Training these settings once more, on all of the images and sentences.")
+        final = self._train(images, recipe, found, cluster, workers)
+        if self.review:
+            self.review.give_to(final)
+        bundle, among = read_bundle(final.model), f"{count(trials, 'trial')} by {objective}"
+        chosen = f"the default, after {among}" if winner.is_default else f"the best of {among}"
         write_bundle(replace(bundle, facts=bundle.facts | {"chosen": chosen}), self.location / "model")
         return self.location / "model"
+
+    def _objective(self) -> tuple[str, str]:
+        """Its name, and what else a user must know of it."""
+        name, used = "pair-free CIDEr", "No pair was used to choose."
+        if self.references:
+            name, used = "CIDEr against the references", "Pairs were used to choose."
+        elif self.review:
+            name, used = "cross-validated CIDEr", "Pairs were used to choose: the corrections."
+        if self.plan.recipe.build_pairing().retrieves != "embeddings":  # Without word support there is one kind only.
+            return name, used
+        return name, f"The captions that were judged are those {'with' if self.guess else 'without'} --guess. {used}"
+
+    @property
+    def _shares_a_captioner(self) -> bool:
+        """Pair-free trials cannot take the final model's, since it has seen the sentences that judge them."""
+        real = bool(self.references or self.review)
+        return real and self.plan.recipe.trains and all(key.startswith(CAPTION_TIME) for key in self.space)
+
+    def _train(
+        self, images: TrainingImages, recipe: Recipe, found: Collection[str], cluster: Cluster, workers: int | None
+    ) -> Run:
+        """A run that has these weights already only takes the new settings for captioning."""
+        run = Run(self.location / "best")
+        train(images, self.text, recipe, {*self.settings.chosen, *found}, run, cluster, workers, overwrite=True)
+        return run
 
     def _search(self, study: Study, images: TrainingImages, cluster: Cluster, trials: int, workers: int | None) -> None:
         config, recipe, nodes = self.settings.sweep, self.plan.recipe, nodes_of(cluster, workers)
@@ -197,6 +250,10 @@ class Sweep:
         await_room(each, cluster.wait_seconds)
 
         prepared, judge = self._hold_out(images, cluster, workers)
+        judge, shared = replace(judge, guess=self.guess), None
+        if self._shares_a_captioner:
+            log.info("Training one captioner, which the trials share.")
+            shared = Shared.of(read_bundle(self._train(images, recipe, (), cluster, workers).model))
         forget_prepared(self.location / "trials")
         check_new_nodes(cluster)
         if config.from_default and not study.optuna.trials:
@@ -215,6 +272,7 @@ class Sweep:
             cluster.on_loopback,
             cluster.wait_seconds,
             QUARTERS if config.early_stopping else QUARTERS[-1:],
+            shared,
         )
         with progress("Trials", trials) as advance:
             try:

@@ -1,20 +1,22 @@
 """One trial: it trains in stretches, and is judged after each."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from statistics import mean
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
+from uncap.models.bundle import Bundle
 from uncap.models.core.devices import best_device
+from uncap.models.drafting.confidence import Calibration
 from uncap.models.methods import Recipe
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import read_checkpoint
-from uncap.models.wording.request import Request
 from uncap.pipelines.stored.bundles import write_bundle
 from uncap.pipelines.stored.runs import Run
 from uncap.pipelines.train.jobs import TrainingJob
@@ -26,6 +28,19 @@ QUARTERS = (1, 2, 4)
 
 _State = tuple[dict[str, Tensor], list[dict[str, float]]]
 _Report = Callable[[dict[str, Any]], None]
+
+
+class Shared(NamedTuple):
+    """What trials take from one trained model, where they differ in no setting of training."""
+
+    weights: dict[str, Tensor]
+    facts: dict[str, Any]
+    calibration: Calibration | None
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        assert bundle.captioner
+        return cls(bundle.captioner.saved().tensors, bundle.facts, bundle.calibration)
 
 
 @dataclass(frozen=True)
@@ -41,12 +56,14 @@ class Trial:
     wait: float
     quarters: tuple[int, ...]
     """After how many quarters of its training it is judged."""
+    shared: Shared | None = None
 
     def __call__(self, number: int, settings: Mapping[str, Any], report: _Report) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = self.recipe.with_settings(self.recipe.read_among(settings)), Run(self.folder / str(number))
-        if not recipe.trains:
-            self._judge(number, recipe, None, {}, QUARTERS[-1], report)
+        if self.shared or not recipe.trains:
+            weights, facts, _ = self.shared or (None, {}, None)
+            self._judge(number, recipe, weights, facts, QUARTERS[-1], report)
             return
         job = TrainingJob(run.checkpoints, partial(recipe.begin_training, self.prepared.spec(recipe)), recipe.training)
         try:
@@ -80,14 +97,16 @@ class Trial:
         quarter: int,
         report: _Report,
     ) -> None:
-        facts = {"run": f"trial {number}"} | self.prepared.facts(None) | facts
+        facts = self.prepared.facts(None) | facts | {"run": f"trial {number}"}
         bundle = self.prepared.assemble(recipe, weights, facts).to(best_device())
-        # Without guessing, a doubtful image gets no text, and trials could not be told apart on it.
-        captions = bundle.caption(self.judge.images, Request.of(recipe.decoding, {"guess": True}))
-        score = self.judge([caption.text for caption in captions])
+        if self.shared:
+            bundle = replace(bundle, calibration=self.shared.calibration)
+        elif bundle.lexicon and not self.judge.guess:  # Which pictures it declines depends on this.
+            bundle = self.prepared.calibrated(bundle)
+        scores = self.judge.scores(self.judge.captions(bundle))
         if quarter == QUARTERS[-1]:
             write_bundle(bundle, Run(self.folder / str(number)).model)
-        report({"objective": score, "quarter": quarter})
+        report({"objective": mean(scores), "quarter": quarter, "scores": scores, "default": recipe == self.recipe})
 
     def _here(self, job: TrainingJob, examples: Examples, stops: list[int]) -> Iterator[_State]:
         training = job.begin(examples, best_device())

@@ -33,10 +33,12 @@ def test_a_resumed_sweep_draws_what_an_unbroken_one_does(tmp_path, sampler, rand
     assert resumed[:random_draws] == unbroken[:random_draws] and len({one["rate"] for one in resumed}) == 9
 
 
-@pytest.mark.parametrize(("score", "decision"), [(0.1, "STOP"), (0.9, "CONTINUE")])
-def test_a_resumed_sweep_holds_new_trials_against_the_earlier_ones(tmp_path, score, decision):
+@pytest.mark.parametrize(
+    ("score", "default", "decision"), [(0.1, False, "STOP"), (0.9, False, "CONTINUE"), (0.1, True, "CONTINUE")]
+)
+def test_a_resumed_sweep_holds_new_trials_but_the_default_against_the_earlier_ones(tmp_path, score, default, decision):
     with Study.open(Location.of(tmp_path / "study.db")) as study:
         study.optuna.add_trial(optuna.trial.create_trial(value=0.7, intermediate_values={1: 0.5, 2: 0.6, 4: 0.7}))
         scheduler, new = scheduler_for(study), SimpleNamespace(trial_id="new")
     scheduler.on_trial_add(None, new)
-    assert scheduler.on_trial_result(None, new, {"quarter": 1, "objective": score}) == decision
+    assert scheduler.on_trial_result(None, new, {"quarter": 1, "objective": score, "default": default}) == decision
