@@ -6,13 +6,15 @@ from pydantic import Field, field_validator, model_validator
 
 from uncap.models.core.config import Config
 
+MOST_WORDS = 500
+
 
 class DecodingConfig(Config):
     beams: int = Field(default=5, ge=1, le=64)
     """The width of the beam search."""
     min_words: int = Field(default=3, ge=1)
     """The shortest caption."""
-    max_words: int = Field(default=500, ge=1, le=500)
+    max_words: int = Field(default=MOST_WORDS, ge=1, le=MOST_WORDS)
     """The longest caption. Whatever this is, none is much longer than the corpus's long sentences."""
     length_penalty: float = Field(default=1.0, ge=0)
     """Captions rank by their log probability over their length to this power. In the default, only with --guess."""

@@ -26,6 +26,7 @@ def translate(texts: Sequence[str], language: str, weights: str) -> list[str]:
     tokenizer, network = _translator(weights)
     prompts = [f"translate English to {_LANGUAGES[language]}: {text}" for text in texts]
     tokens = tokenizer(prompts, padding=True, return_tensors="pt")
-    written = network.generate(tokens["input_ids"], attention_mask=tokens["attention_mask"], max_new_tokens=64)
+    room = max(64, 2 * tokens["input_ids"].shape[1] + 16)
+    written = network.generate(tokens["input_ids"], attention_mask=tokens["attention_mask"], max_new_tokens=room)
     translated = tokenizer.batch_decode(written, skip_special_tokens=True)
     return [text and theirs.strip() for text, theirs in zip(texts, translated, strict=True)]

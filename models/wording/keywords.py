@@ -25,7 +25,7 @@ def content_words(caption: str) -> list[str]:
     ]
 
 
-def _inflects(word: str, other: str) -> bool:
+def inflects(word: str, other: str) -> bool:
     """Whether two words are the same but for an ending, as "sits" and "sitting" are."""
     short, long = sorted((word, other), key=len)
     return word == other or (
@@ -93,6 +93,6 @@ class Keywords:
                 scores[term] = round(1e6 * share * math.log(lift))
         chosen: list[Phrase] = []
         for term in sorted(scores, key=lambda term: (-scores[term], term)):
-            if not any(all(any(_inflects(word, one) for one in other) for word in term) for other in chosen):
+            if not any(all(any(inflects(word, one) for one in other) for word in term) for other in chosen):
                 chosen.append(term)
         return list(map(self._written, chosen[:_MOST]))
