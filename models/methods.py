@@ -37,7 +37,13 @@ CAPTION_TIME = ("decoding.", "reranking.")
 """The sections whose settings change no weight."""
 _READ_WITH: dict[Need, tuple[str, ...]] = {
     "terms": ("corpus.encoder", "extractor.", "pairing.max_terms"),
-    "embeddings": ("matching.images", "matching.embedded", "matching.explained", "reranking.expansion"),
+    "embeddings": (
+        "matching.images",
+        "matching.embedded",
+        "matching.explained",
+        "reranking.expansion",
+        "reranking.caution",
+    ),
 }
 _READ_WITH_A_CAPTIONER = (
     "pairing.",

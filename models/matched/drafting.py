@@ -40,7 +40,7 @@ class MatchedDrafter(Drafter):
         if request.options["length"] == "short":  # Short sentences leave out much, which is no evidence against it.
             any_length = replace(request, options=request.options | {"length": None})
             seen = ImageFeatures(features, None, self.steering.bias(any_length, known))
-        supports = self.support(seen, batch.like)
+        supports = self.support(seen, batch.like, self.reranking.caution)
         for support, about in zip(supports, known, strict=True):
             self._heed_facts(support, about)
         found = self._proposed(batch, request) if guessing else self._written(batch, request, supports)

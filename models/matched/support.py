@@ -135,8 +135,13 @@ class WordSupport:
             spread=functional.pad(lexicon.spread, rare, value=_RARE_SPREAD).clamp(0.4, 2).log(),
         )
 
-    def __call__(self, seen: ImageFeatures, like: Sequence[Sequence[tuple[str, float]]]) -> list[Support]:
-        """`like` has, for each image, the reviewed captions of like images and their weights."""
+    def __call__(
+        self, seen: ImageFeatures, like: Sequence[Sequence[tuple[str, float]]], caution: float = 0
+    ) -> list[Support]:
+        """`like` has, for each image, the reviewed captions of like images and their weights.
+
+        caution: what is added to the field's own threshold.
+        """
         lexicon, shares = self.lexicon, self.shares(seen)
         evidence, named = self.evidence(seen, shares), lexicon.kinds > Kind.FUNCTION
         logits = torch.where(named, _weighed(evidence, NAME_WEIGHTS), _weighed(evidence, WEIGHTS)) + self.shifts
@@ -149,6 +154,7 @@ class WordSupport:
 
         least = torch.tensor([LEAST.get(kind, LEAST[Kind.ORDINARY]) for kind in Kind])[lexicon.kinds]
         raised = torch.tensor(lexicon.least) if lexicon.least else self._raised(own)[:, None] + _UNCALIBRATED
+        raised = raised + caution
         allowed = (chances + lent >= least) | (~lexicon.content & (shares[0] >= _FUNCTION_SHARE))
         sure = allowed & ((chances + lent >= raised + _UNCALIBRATED * (named & (not lexicon.least))) | ~lexicon.content)
         along = torch.as_tensor(evidence.along) >= _TELLING_ALONG

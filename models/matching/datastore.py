@@ -41,6 +41,8 @@ class RerankingConfig(Config):
     """A sentence is marked down by this share of its hubness, or a few would fit every image."""
     expansion: float = Field(default=0.0, ge=0)
     """The weight of each very like training image that an image is blended with; 0 keeps none in the bundle."""
+    caution: float = Field(default=0.0, ge=-0.3, le=0.3)
+    """Added to the support that the field asks of a word. Under 0, captions say more; no word ever needs under 0.35."""
 
 
 class Neighbours(NamedTuple):

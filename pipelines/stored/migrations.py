@@ -38,6 +38,7 @@ ADDED: dict[str, Any] = {
     "reranking.shortlist": None,
     "reranking.unsupported": 0.0,
     "reranking.expansion": 0.0,
+    "reranking.caution": 0.0,
 }
 """Each setting that the first release lacked -> the value that does what was done without it."""
 
