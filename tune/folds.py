@@ -19,7 +19,7 @@ _COPY = 0.99  # Looser than the likeness at which a caption is final, so that no
 
 
 class Fold(NamedTuple):
-    """taught: the corrections that the model has. judged: for each picture and style, its rows among all."""
+    """taught: the corrections that the model has. judged: the rows of each picture and wording."""
 
     taught: Corrections | None
     judged: Sequence[Sequence[int]]
@@ -47,6 +47,7 @@ def folds_of(corrections: Corrections, unfit: Collection[int]) -> list[Fold]:
     unfit: the rows of pictures that may teach but not judge. Their copies may not either.
     """
     captions, folds, room = corrections.captions, [], MOST_JUDGED
+    wordings = [(one.style, one.length) for one in captions]
     pictures = [rows for rows in copies_among(corrections) if not any(row in unfit for row in rows)]
     pictures.sort(key=lambda rows: min(digest(captions[row].fingerprint) for row in rows))
     for number in range(FOLDS):
@@ -56,9 +57,9 @@ def folds_of(corrections: Corrections, unfit: Collection[int]) -> list[Fold]:
         kept = sorted(set(range(len(captions))).difference(*held))
         taught = Corrections([captions[row] for row in kept], corrections.embeddings[kept], corrections.centre)
         judged = [
-            [row for row in rows if captions[row].style == style]
+            [row for row in rows if wordings[row] == wording]
             for rows in held
-            for style in sorted({captions[row].style for row in rows})
+            for wording in sorted({wordings[row] for row in rows})
         ]
         folds.append(Fold(taught if kept else None, judged))
     return folds

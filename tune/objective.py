@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import mean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from uncap.models.matchers import matcher_called
 from uncap.models.matching.base import ImageFeatures, MatchingInputs
 from uncap.models.matching.datastore import RerankingConfig, SentenceDatastore
 from uncap.models.metrics.cider import Cider
+from uncap.models.metrics.truth import truth_scores, verdicts
 from uncap.models.text.vocabulary import PAD, Vocabulary
 from uncap.models.text.words import split
 from uncap.models.vision.base import Features, stacked
@@ -28,19 +30,28 @@ _BY_TERMS = RerankingConfig(neighbours=10)
 _BY_EMBEDDINGS = RerankingConfig(neighbours=40, hub_weight=0.75)
 
 
+class Wording(NamedTuple):
+    """The options that a caption is asked for with."""
+
+    style: str | None = None
+    length: str | None = None
+
+
 @dataclass(frozen=True)
 class Judge:
-    """The mean CIDEr of captions of held-out images. references: for each image, (sentences, length) tokens.
+    """The mean CIDEr of captions of held-out images.
 
+    texts: each image's references. references: the same as (sentences, length) tokens.
     guess: whether it judges the captions of --guess, and not those that hold supported words only.
-    folds: what the model is taught, and then the style of each image that it captions. They take the images in order.
+    folds: what the model is taught, and then the wording of each image that it captions. They take the images in order.
     """
 
     images: Sequence[Features]
+    texts: Sequence[Sequence[str]]
     references: Sequence[Tensor]
     vocabulary: Vocabulary
     guess: bool = False
-    folds: Sequence[tuple[Corrections | None, Sequence[str | None]]] = ()
+    folds: Sequence[tuple[Corrections | None, Sequence[Wording]]] = ()
 
     @classmethod
     def pair_free(cls, images: Sequence[Features], held_out: MatchingInputs) -> Judge:
@@ -60,32 +71,41 @@ class Judge:
     def with_references(cls, images: Sequence[Features], references: Sequence[Sequence[str]]) -> Judge:
         words = [[split(text) for text in texts] for texts in references]
         vocabulary = Vocabulary.whole(list(chain.from_iterable(words)))
-        return cls(images, [Ragged.of(map(vocabulary.encode, row)).padded(PAD)[0] for row in words], vocabulary)
+        tokens = [Ragged.of(map(vocabulary.encode, row)).padded(PAD)[0] for row in words]
+        return cls(images, references, tokens, vocabulary)
 
     @classmethod
     def cross_validated(cls, corrections: Corrections, images: Mapping[int, Features], styles: Sequence[str]) -> Judge:
         """An image's references are its reviewed captions. `images` has those that may be judged, by their rows."""
-        captions, names = corrections.captions, list(styles) or [None]
+        captions, names = corrections.captions, [*styles, None]
         folds = folds_of(corrections, set(range(len(captions))) - images.keys())
         judged = [rows for fold in folds for rows in fold.judged]
         references = [list(dict.fromkeys(captions[row].text for row in rows)) for rows in judged]
-        asked = [(fold.taught, [names[captions[rows[0]].style] for rows in fold.judged]) for fold in folds]
+        wordings = [Wording(names[one.style], one.length or None) for one in captions]
+        asked = [(fold.taught, [wordings[rows[0]] for rows in fold.judged]) for fold in folds]
         return replace(cls.with_references([images[rows[0]] for rows in judged], references), folds=asked)
 
     def captions(self, bundle: Bundle) -> list[str]:
         """Empty where the model declines. It is not told the images' names, and has no correction of them."""
         texts: list[str] = []
-        for taught, styles in self.folds or [(None, [None] * len(self.images))]:
+        for taught, wordings in self.folds or [(None, [Wording()] * len(self.images))]:
             model, found = replace(bundle, corrections=taught), {}
-            for style in dict.fromkeys(styles):
-                places = [place for place, own in enumerate(styles, len(texts)) if own == style]
-                request = Request.of(bundle.recipe.decoding, {"guess": self.guess, "style": style})
+            for wording in dict.fromkeys(wordings):
+                places = [place for place, own in enumerate(wordings, len(texts)) if own == wording]
+                request = Request.of(bundle.recipe.decoding, {"guess": self.guess} | wording._asdict())
                 found |= dict(zip(places, model.caption([self.images[n] for n in places], request), strict=True))
             texts += [found[place].text for place in sorted(found)]
         return texts
 
     def __call__(self, captions: Sequence[str]) -> float:
         return mean(self.scores(captions))
+
+    def words(self, captions: Sequence[str], language: str) -> tuple[float, float]:
+        """How many content words a caption has, on average, that a reference has too; and that none has."""
+        written = {str(number): caption for number, caption in enumerate(captions)}
+        references = dict(zip(written, self.texts, strict=True))
+        found = truth_scores(written, verdicts(written, references, language))
+        return found["Right_words"], found["Wrong_words"]
 
     def scores(self, captions: Sequence[str]) -> list[float]:
         """Each image's. An empty caption has 0."""

@@ -43,7 +43,10 @@ class Review:
         if isinstance(given, History):
             given = [one for one in given.standing(styles) if one.style in (styles or [""])]
         reads_images = all(kind_of(part.model).reads_images for part in parts)
-        given = identified(given, file, parts, reads_images, settings.limits)
+        found = identified(given, file, parts, reads_images, settings.limits)
+        given = [
+            *{(one.name, one.fingerprint, one.style, one.length): one for one in found}.values()
+        ]  # The last counts.
         review = cls(file, given, store, {"encoder": settings.encoder.weights}, settings.limits)
         review._require(len({one.fingerprint for one in given if one.text}))
         return review
@@ -58,7 +61,7 @@ class Review:
     @property
     def digest(self) -> str:
         """The files may move, and be renamed."""
-        return digest(sorted((one.fingerprint, one.style, one.text) for one in self.given))
+        return digest(sorted((one.fingerprint, one.style, one.length, one.text, one.struck) for one in self.given))
 
     def judge(self, bundle: Bundle, prepared: Prepared) -> Judge:
         """`bundle` is any model of the sweep. A picture whose caption the trials train on cannot judge them."""

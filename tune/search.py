@@ -24,7 +24,7 @@ from uncap.cluster.private_ray import optuna_trial
 from uncap.pipelines.settings import SweepConfig
 from uncap.tune.spaces import Space
 from uncap.tune.study import Study, outcome
-from uncap.tune.trial import QUARTERS, Trial
+from uncap.tune.trial import DETAILS, QUARTERS, Trial
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _Search(OptunaSearch):
             trial.set_user_attr("failure", result.get("failure", "its worker was lost"))
             self._study.optuna.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
         elif result.get("quarter") == QUARTERS[-1]:
-            for name in ("scores", "default"):
+            for name in DETAILS:
                 trial.set_user_attr(name, result[name])
             self._study.optuna.tell(trial, result["objective"], skip_if_finished=True)
         else:

@@ -41,6 +41,7 @@ BY_EMBEDDINGS: dict[str, Any] = {
 }
 # With corrections. None of these changes a weight, so the trials share one captioner.
 CAPTIONING: dict[str, Any] = {
+    "reranking.caution": {"low": -0.25, "high": 0.1},
     "reranking.temperature": {"low": 1.0, "high": 6.0, "log": True},
     "reranking.hub_weight": {"low": 0.3, "high": 1.0},
     "reranking.weight": {"low": 1.0, "high": 24.0, "log": True},
@@ -93,7 +94,7 @@ def _usual_space(recipe: Recipe, fixed: Collection[str], reviewed: bool, guess: 
     usual = BY_TERMS if "terms" in pairing.needs else BY_EMBEDDINGS if recipe.trains else UNTRAINED
     if pairing.retrieves == "embeddings":
         usual = CAPTIONING if reviewed else usual
-        fixed = fixed if guess else {*fixed, "decoding.length_penalty"}  # Supported captions do not read it.
+        fixed = {*fixed, "reranking.caution" if guess else "decoding.length_penalty"}  # The other kind reads each.
     space = {}
     for key, given in usual.items():
         if recipe.reads(key) and key not in fixed and values[key] is not None:

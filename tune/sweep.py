@@ -37,7 +37,7 @@ from uncap.tune.objective import Judge
 from uncap.tune.reviewed import Review
 from uncap.tune.spaces import Space, default_point, make_space
 from uncap.tune.study import Study, outcome
-from uncap.tune.trial import QUARTERS, Shared, Trial
+from uncap.tune.trial import QUARTERS, Trial
 from uncap.tune.winner import STAND_IN_MARGIN, winner_of
 
 log = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ class Sweep:
         if changed:
             raise InputError(f"{self.location} holds a sweep that differs in its {changed[0]}. Choose another --out.")
 
-    def _hold_out(self, images: TrainingImages, cluster: Cluster, workers: int | None) -> tuple[Prepared, Judge]:
+    def hold_out(self, images: TrainingImages, cluster: Cluster | None, workers: int | None) -> tuple[Prepared, Judge]:
         """What the trials train on, and their judge. It depends on no seed, so all sweeps on these inputs compare."""
         recipe, corpus, folder = self.plan.recipe, self.text.corpus, self.location / "trials"
         assert images.parts
@@ -197,7 +197,7 @@ class Sweep:
         (self.location / "best.yaml").write(config.encode())
         log.info(verdict)
 
-        if not self._shares_a_captioner:
+        if not self._shares_a_model:
             log.info("Training these settings once more, on all of the images and sentences.")
         final = self._train(images, recipe, found, cluster, workers)
         if self.review:
@@ -219,10 +219,10 @@ class Sweep:
         return name, f"The captions that were judged are those {'with' if self.guess else 'without'} --guess. {used}"
 
     @property
-    def _shares_a_captioner(self) -> bool:
-        """Pair-free trials cannot take the final model's, since it has seen the sentences that judge them."""
+    def _shares_a_model(self) -> bool:
+        """Pair-free trials cannot share the final model, since it has seen the sentences that judge them."""
         real = bool(self.references or self.review)
-        return real and self.plan.recipe.trains and all(key.startswith(CAPTION_TIME) for key in self.space)
+        return real and all(key.startswith(CAPTION_TIME) for key in self.space)
 
     def _train(
         self, images: TrainingImages, recipe: Recipe, found: Collection[str], cluster: Cluster, workers: int | None
@@ -249,11 +249,11 @@ class Sweep:
         check_nodes(cluster, [self.plan.store] if self.plan.store else [], [self.location])
         await_room(each, cluster.wait_seconds)
 
-        prepared, judge = self._hold_out(images, cluster, workers)
+        prepared, judge = self.hold_out(images, cluster, workers)
         judge, shared = replace(judge, guess=self.guess), None
-        if self._shares_a_captioner:
-            log.info("Training one captioner, which the trials share.")
-            shared = Shared.of(read_bundle(self._train(images, recipe, (), cluster, workers).model))
+        if self._shares_a_model:
+            log.info("The trials share one model, since they differ only in how they caption.")
+            shared = read_bundle(self._train(images, recipe, (), cluster, workers).model)
         forget_prepared(self.location / "trials")
         check_new_nodes(cluster)
         if config.from_default and not study.optuna.trials:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.devices import best_device
-from uncap.models.drafting.confidence import Calibration
 from uncap.models.methods import Recipe
 from uncap.models.training.examples import Examples
 from uncap.models.training.loop import read_checkpoint
@@ -25,22 +24,11 @@ from uncap.pipelines.train.survey import FEW
 from uncap.tune.objective import Judge
 
 QUARTERS = (1, 2, 4)
+DETAILS = ("scores", "words", "default")
+"""What the study keeps of a trial's last report, to choose the winner by."""
 
 _State = tuple[dict[str, Tensor], list[dict[str, float]]]
 _Report = Callable[[dict[str, Any]], None]
-
-
-class Shared(NamedTuple):
-    """What trials take from one trained model, where they differ in no setting of training."""
-
-    weights: dict[str, Tensor]
-    facts: dict[str, Any]
-    calibration: Calibration | None
-
-    @classmethod
-    def of(cls, bundle: Bundle) -> Self:
-        assert bundle.captioner
-        return cls(bundle.captioner.saved().tensors, bundle.facts, bundle.calibration)
 
 
 @dataclass(frozen=True)
@@ -56,14 +44,15 @@ class Trial:
     wait: float
     quarters: tuple[int, ...]
     """After how many quarters of its training it is judged."""
-    shared: Shared | None = None
+    shared: Bundle | None = None
+    """The model that all trials start from, where they differ only in how they caption."""
 
     def __call__(self, number: int, settings: Mapping[str, Any], report: _Report) -> None:
         """`report` does not return if the trial is to stop. A trial that gets to the end leaves its bundle."""
         recipe, run = self.recipe.with_settings(self.recipe.read_among(settings)), Run(self.folder / str(number))
         if self.shared or not recipe.trains:
-            weights, facts, _ = self.shared or (None, {}, None)
-            self._judge(number, recipe, weights, facts, QUARTERS[-1], report)
+            bundle = self._adapted(self.shared, recipe) if self.shared else self._assembled(recipe, None, {})
+            self._judge(number, bundle, QUARTERS[-1], report)
             return
         job = TrainingJob(run.checkpoints, partial(recipe.begin_training, self.prepared.spec(recipe)), recipe.training)
         try:
@@ -86,27 +75,27 @@ class Trial:
         stretches = partial(self._on_trainers, self.workers) if self.workers else self._here
         for quarter, (weights, history) in zip(self.quarters, stretches(job, examples, stops), strict=False):
             facts = {"last_epoch": history[-1] if history else {}} | self.prepared.facts(examples)
-            self._judge(number, recipe, weights, facts, quarter, report)
+            self._judge(number, self._assembled(recipe, weights, facts), quarter, report)
 
-    def _judge(
-        self,
-        number: int,
-        recipe: Recipe,
-        weights: dict[str, Tensor] | None,
-        facts: dict[str, Any],
-        quarter: int,
-        report: _Report,
-    ) -> None:
-        facts = self.prepared.facts(None) | facts | {"run": f"trial {number}"}
-        bundle = self.prepared.assemble(recipe, weights, facts).to(best_device())
-        if self.shared:
-            bundle = replace(bundle, calibration=self.shared.calibration)
-        elif bundle.lexicon and not self.judge.guess:  # Which pictures it declines depends on this.
-            bundle = self.prepared.calibrated(bundle)
-        scores = self.judge.scores(self.judge.captions(bundle))
+    def _assembled(self, recipe: Recipe, weights: dict[str, Tensor] | None, facts: dict[str, Any]) -> Bundle:
+        bundle = self.prepared.assemble(recipe, weights, self.prepared.facts(None) | facts).to(best_device())
+        # Which pictures a model with word support declines depends on its calibration.
+        return self.prepared.calibrated(bundle) if bundle.lexicon and not self.judge.guess else bundle
+
+    def _adapted(self, shared: Bundle, recipe: Recipe) -> Bundle:
+        bundle = replace(shared, recipe=recipe, expansion=self.prepared.expansion(recipe), corrections=None)
+        if recipe.reranking.sentences != shared.recipe.reranking.sentences:
+            bundle = self.prepared.with_sentences(bundle)
+        return bundle.to(best_device())
+
+    def _judge(self, number: int, bundle: Bundle, quarter: int, report: _Report) -> None:
+        recipe, bundle = bundle.recipe, replace(bundle, facts=bundle.facts | {"run": f"trial {number}"})
+        captions = self.judge.captions(bundle)
+        scores, words = self.judge.scores(captions), self.judge.words(captions, recipe.corpus.language)
         if quarter == QUARTERS[-1]:
             write_bundle(bundle, Run(self.folder / str(number)).model)
-        report({"objective": mean(scores), "quarter": quarter, "scores": scores, "default": recipe == self.recipe})
+        details = {"scores": scores, "words": list(words), "default": recipe == self.recipe}
+        report({"objective": mean(scores), "quarter": quarter} | details)
 
     def _here(self, job: TrainingJob, examples: Examples, stops: list[int]) -> Iterator[_State]:
         training = job.begin(examples, best_device())

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from optuna.trial import FrozenTrial, TrialState
 
 _CHANCE, _FLIPS = 0.1, 4000
+_MORE_WRONG = 0.05
+"""How far the share of wrong words may rise. CIDEr alone would reward a caption for guessing."""
 STAND_IN_MARGIN = 0.05
 """The share by which a trial must also lead where no real caption judged it. A smaller lead tells nothing there."""
 
@@ -31,6 +33,16 @@ def beyond_chance(leads: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.asarray(scaled.sum(axis=1) > np.quantile((scaled @ signs).max(axis=0), 1 - _CHANCE) + 1e-9)
 
 
+def _wrong_share(trial: FrozenTrial) -> float:
+    right, wrong = trial.user_attrs["words"]
+    return float(wrong / (right + wrong)) if wrong else 0.0
+
+
+def _words(trial: FrozenTrial, default: FrozenTrial) -> str:
+    (right, wrong), usual = trial.user_attrs["words"], default.user_attrs["words"]
+    return f"{right:.2f} right and {wrong:.2f} wrong words a caption, against {usual[0]:.2f} and {usual[1]:.2f}"
+
+
 def winner_of(trials: Sequence[FrozenTrial], objective: str, margin: float) -> Winner | None:
     """None if no trial got to its end. The best wins if the default is not among them, as where a space leaves it out,
     or if they did not keep each image's score, as in an older sweep.
@@ -47,11 +59,12 @@ def winner_of(trials: Sequence[FrozenTrial], objective: str, margin: float) -> W
     if not rivals or (rivals[0].value or 0) <= usual:
         return Winner(default, f"{kept} No trial did better.", True)
     leads = np.array([trial.user_attrs["scores"] for trial in rivals]) - np.array(default.user_attrs["scores"])
-    for trial, clear in zip(rivals, beyond_chance(leads), strict=True):
-        if clear and (trial.value or 0) > (1 + margin) * usual:
-            lead = f"a {objective} of {trial.value:.4f} against {usual:.4f}"
+    significant = zip(rivals, beyond_chance(leads), strict=True)
+    clear = [trial for trial, passes in significant if passes and (trial.value or 0) > (1 + margin) * usual]
+    for trial in clear:
+        if not any(default.user_attrs["words"]) or _wrong_share(trial) <= _wrong_share(default) + _MORE_WRONG:
+            lead = f"a {objective} of {trial.value:.4f} against {usual:.4f}. It has {_words(trial, default)}"
             return Winner(trial, f"Trial {trial.number} clearly beats the default settings, with {lead}.")
-    best = rivals[0]
-    return Winner(
-        default, f"{kept} Trial {best.number} has {best.value:.4f}, which is too small a lead to trust.", True
-    )
+    best = (clear or rivals)[0]
+    flaw = f"but {_words(best, default)}" if clear else "which is too small a lead to trust"
+    return Winner(default, f"{kept} Trial {best.number} has {best.value:.4f}, {flaw}.", True)

@@ -1,5 +1,6 @@
 """Sweeps that are judged on reviewed pictures, up to where Ray would start."""
 
+import csv
 import json
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ from uncap.tune.folds import folds_of
 from uncap.tune.objective import Judge
 from uncap.tune.spaces import default_point, make_space
 from uncap.tune.sweep import Sweep
-from uncap.tune.trial import Shared, Trial
+from uncap.tune.trial import Trial
 from world import FORMS, SCENES, SMALL, embedding_of
 
 TYPED = {f"{n:04}.jpg": FORMS[1].format(*scene) for n, scene in enumerate(SCENES) if n % 5 == 0}
@@ -89,8 +90,7 @@ def test_the_judge_is_never_given_a_pictures_own_correction(kind, guess, trained
     judge = replace(review.judge(trained(kind), world.prepare(kind)[1]), guess=guess)
     texts = judge.captions(trained(kind))
     assert len(texts) == len(TYPED) and judge(texts) > 2 * judge(texts[1:] + texts[:1]) > 0
-    for text, references in zip(texts, judge.references, strict=True):
-        assert judge.vocabulary.decode(references[0].tolist())[-1] not in text.lower()
+    assert not any(typed.split()[-1] in text for text, [typed] in zip(texts, judge.texts, strict=True))
 
 
 def test_it_judges_supported_captions_unless_it_is_to_guess(trained):
@@ -108,7 +108,7 @@ def test_a_correction_is_judged_in_its_own_style(world):
     judge = Judge.cross_validated(corrections, images, list(world.styles))
     untaught = replace(judge, guess=True, folds=[(None, styles) for _, styles in judge.folds])
     texts = untaught.captions(world.train("retrieval", sentences=world.styles))
-    numbers = [int(judge.vocabulary.decode(references[0].tolist())[-1]) for references in judge.references]
+    numbers = [int(text.split()[-1]) for [text] in judge.texts]
     assert [text.startswith("Wow") for text in texts] == [number % 2 == 1 for number in numbers]
 
 
@@ -128,7 +128,7 @@ def test_pictures_whose_captions_the_trials_train_on_cannot_judge(world, trained
 def test_trials_that_share_a_captioner_train_nothing_and_the_default_says_that_it_is(world, trained, tmp_path):
     (recipe, prepared), model, reports = world.prepare("matched"), trained("matched"), []
     judge = planned(world, tmp_path).review.judge(model, prepared)
-    trial = Trial(Location.of(tmp_path), recipe, prepared, judge, None, True, 1, (1, 2, 4), Shared.of(model))
+    trial = Trial(Location.of(tmp_path), recipe, prepared, judge, None, True, 1, (1, 2, 4), model)
     trial(0, default_point(make_space(None, recipe, (), reviewed=True), recipe), reports.append)
     trial(1, {"decoding.max_words": 4}, reports.append)
     assert [(report["quarter"], report["default"]) for report in reports] == [(4, True), (4, False)]
@@ -143,11 +143,26 @@ def test_the_usual_space_for_corrections_needs_no_training_and_holds_the_recipes
     assert all(key.startswith(CAPTION_TIME) for key in space) and default_point(space, recipe).keys() == space.keys()
 
 
+def test_of_a_pictures_captions_the_last_counts_and_one_without_a_caption_does_not_judge(world, trained, tmp_path):
+    rows = [(name, text, "") for name, text in [("0000.jpg", "An older one."), *TYPED.items()]]
+    rows += [("0001.jpg", "", "no_caption"), ("0005.jpg", "", "withdrawn")]
+    with (file := tmp_path / "page.csv").open("w", newline="") as opened:
+        header = ["image_id", "caption", "review", "source", "fingerprint", "style"]
+        csv.writer(opened).writerows([header, *((*row, "", "", "") for row in rows)])
+    judge = planned(world, tmp_path, file).review.judge(trained("matched"), world.prepare("matched")[1])
+    assert sorted(judge.texts) == sorted([text] for name, text in TYPED.items() if name != "0005.jpg")
+
+
+def test_words_are_right_if_a_reference_has_them():
+    judge = Judge.with_references([{}, {}], [["A black dog.", "A big hound."], ["A cat."]])
+    assert judge.words(["A big black cat on the dog.", ""], "en") == (1.5, 0.5)
+
+
 def test_a_run_stands_for_its_corrections_without_those_that_were_withdrawn(world, tmp_path):
     given = planned(world, tmp_path).review.given
     history = History(Run(Location.of(tmp_path / "run")).corrections_history, [])
     history.add([*given, Correction("gone.jpg", "A dog.", "", "gone")], "test")
-    history.add([Correction("gone.jpg", "", "", "gone")], "test")
+    history.add([Correction("gone.jpg", "", "", "gone", withdrawn=True)], "test")
     assert planned(world, tmp_path, tmp_path / "run").review.digest == planned(world, tmp_path).review.digest
 
 

@@ -10,11 +10,11 @@ USUAL, NOISE = 1 + RANDOM.random(200), RANDOM.normal(size=200)
 NOISE -= NOISE.mean()
 
 
-def trials_with(*scores, default=0, kept=True):
+def trials_with(*scores, default=0, kept=True, words=None):
     study = optuna.create_study(direction="maximize")
     for number, each in enumerate(scores):
-        attributes = {"scores": each.tolist(), "default": number == default} if kept else {}
-        study.add_trial(optuna.create_trial(value=each.mean(), user_attrs=attributes))
+        details = {"scores": each.tolist(), "words": words[number] if words else [3, 1], "default": number == default}
+        study.add_trial(optuna.create_trial(value=each.mean(), user_attrs=details if kept else {}))
     return study.trials
 
 
@@ -40,6 +40,13 @@ def test_of_many_trials_that_are_no_better_one_passes_in_a_tenth_of_sweeps():
 def test_the_default_is_kept_unless_a_trial_clearly_beats_it(rivals, margin, number, said):
     winner = winner_of(trials_with(USUAL, *rivals), "score", margin)
     assert (winner.trial.number, winner.is_default) == (number, number == 0) and said in winner.reason
+
+
+def test_a_lead_that_is_bought_with_wrong_words_does_not_count():
+    trials = trials_with(USUAL, USUAL + 0.4, USUAL + 0.2, words=[[3, 1], [3.5, 2], [3.5, 1.3]])
+    assert winner_of(trials, "score", 0).trial.number == 2
+    kept = winner_of(trials[:2], "score", 0)
+    assert kept.is_default and "but 3.50 right and 2.00 wrong words a caption, against 3.00 and 1.00" in kept.reason
 
 
 @pytest.mark.parametrize("how", [{"default": None}, {"kept": False}])
