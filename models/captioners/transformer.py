@@ -21,6 +21,7 @@ from uncap.models.pairing.conditioning import NO_CONCEPT, CaptionerSpec, Conditi
 from uncap.models.vision.regions import Regions
 
 _RANKS = 32
+_ROWS = 64  # A CPU compiles a bf16 kernel for each new number of rows.
 _WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0, 1.0)
 """The box and area that go with a vector, so that one layer reads vectors and regions. It acts as a bias."""
 
@@ -40,6 +41,8 @@ class TransformerConfig(Config):
     """Dropout on the embeddings and on each sublayer's output."""
     feature_noise: float = Field(default=0.5, ge=0)
     """Noise added to the regions' features in training, in standard deviations."""
+    sampled_softmax: int | None = Field(default=None, ge=1)
+    """A training step scores its own tokens and a sample of at least this many others; null for all of them."""
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:
@@ -82,7 +85,9 @@ class DecoderLayer(nn.Module):
         An image's beams attend to its regions as a sentence's words do, so the regions are never copied.
         """
         normed = self.words_norm(states)
-        if cache is None:
+        if cache is None and torch.is_autocast_enabled("cpu"):
+            attended = _causal_in_bf16(self.to_words, normed)
+        elif cache is None:
             attended = self.to_words(normed, self.to_words.project_kv(normed), causal=True)
         else:
             last = normed.flatten(0, 1)[:, None]
@@ -91,8 +96,23 @@ class DecoderLayer(nn.Module):
         return self.after_words(states + self.dropout(attended), regions, mask)
 
     def after_words(self, states: Tensor, regions: Tensor, mask: Tensor) -> Tensor:
-        states = states + self.dropout(self.to_regions(self.regions_norm(states), regions, mask))
+        if regions.shape[3] == 1:  # A lone region gives every word the same answer.
+            attended = self.to_regions.out(regions[1].flatten(1))[:, None]
+            if self.training:  # Workers wait for every weight's gradient, even if it is zero.
+                attended = attended + 0 * self.to_regions.query(self.regions_norm(states.new_zeros(states.shape[2])))
+        else:
+            attended = self.to_regions(self.regions_norm(states), regions, mask)
+        states = states + (self.dropout(attended.expand_as(states)) if self.dropout.share else attended)
         return states + self.dropout(self.feed_forward(states))
+
+
+def _causal_in_bf16(attention: Attention, states: Tensor) -> Tensor:
+    """On a CPU and for sentences, two plain products are faster than torch's attention, which has to run in fp32."""
+    queries = attention.query(states).unflatten(-1, (attention.heads, -1)).transpose(1, 2).flatten(0, 1)
+    keys, values = attention.project_kv(states).flatten(1, 2).unbind()
+    later = queries.new_full((states.shape[1],) * 2, -torch.inf).triu(1)
+    weights = torch.baddbmm(later, queries, keys.mT, alpha=keys.shape[2] ** -0.5).softmax(dim=2)
+    return attention.out((weights @ values).unflatten(0, (len(states), -1)).transpose(1, 2).flatten(2))
 
 
 def _feed_forward(config: TransformerConfig) -> nn.Sequential:
@@ -155,12 +175,22 @@ class Transformer(Captioner):
     def predict(self, states: Tensor) -> Tensor:
         return linear(self.decoder_norm(states), self.embedding.weight, self.word_bias)
 
-    def forward(self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor) -> Tensor:
+    def forward(
+        self, conditioning: Conditioning, tokens: Tensor, wanted: Tensor, among: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """`among` is some (k,) tokens, and what to add to their logits. Only theirs are then given, and
+        some rows to spare come last.
+        """
         memories, mask = self.encode(conditioning)
         states = self.embed(tokens, torch.arange(tokens.shape[1], device=tokens.device))
         for layer, memory in zip(self.decoder, memories, strict=True):
             states = layer(states, memory, mask)
-        return in_steps(self.predict, states[wanted])
+        places = wanted.flatten().nonzero()[:, 0]
+        if among is None:
+            return in_steps(self.predict, states.flatten(0, 1).index_select(0, places))
+        states = states.flatten(0, 1).index_select(0, functional.pad(places, (0, -len(places) % _ROWS)))
+        biases = self.word_bias.index_select(0, among[0]) + among[1]
+        return linear(self.decoder_norm(states), self.embedding(among[0]), biases)
 
     def begin(self, conditioning: Conditioning, beams: int, max_length: int) -> Decoding:
         # A graph pays only where its shapes come again, which is in full batches.

@@ -13,6 +13,7 @@ from uncap.models.core.ragged import Ragged
 from uncap.models.pairing.conditioning import NO_CONCEPT, Conditioning
 from uncap.models.pairing.pairs import Pairs, VectorBank
 from uncap.models.text.vocabulary import END, PAD, START
+from uncap.models.training.sampled_softmax import TokenSample, TokenSampler
 from uncap.models.vision.regions import Bank
 
 
@@ -35,15 +36,18 @@ class Batch:
 
     inputs, targets: (sentences, length); a target of PAD counts for nothing.
     total_targets:   the number of targets in the whole batch, over all workers.
+    sample:          the tokens to score, if not all. It is the same on every worker.
     """
 
     conditioning: Conditioning
     inputs: Tensor
     targets: Tensor
     total_targets: int
+    sample: TokenSample | None = None
 
     def to(self, device: torch.device) -> Batch:
-        return Batch(self.conditioning.to(device), self.inputs.to(device), self.targets.to(device), self.total_targets)
+        moved = (self.conditioning.to(device), self.inputs.to(device), self.targets.to(device))
+        return Batch(*moved, self.total_targets, self.sample and self.sample.to(device))
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,14 @@ class Examples:
         batches = sentences[lengths.argsort(stable=True)].split(batch_size)
         return [batches[index] for index in torch.randperm(len(batches), generator=generator).tolist()]
 
-    def batch(self, sentences: Tensor, generator: torch.Generator, rank: int = 0, workers: int = 1) -> Batch:
+    def batch(
+        self,
+        sentences: Tensor,
+        generator: torch.Generator,
+        rank: int = 0,
+        workers: int = 1,
+        sampler: TokenSampler | None = None,
+    ) -> Batch:
         """Every worker draws regions for the whole batch and takes its own share."""
         drawn, tokens = self.pairs.draw(sentences, generator), self.tokens.take(sentences)
         # A worker with no share must still join the all-reduce: it runs a sentence that has no targets.
@@ -109,4 +120,5 @@ class Examples:
             inputs=functional.pad(words, (1, 0), value=START),
             targets=torch.full_like(targets, PAD) if idle else targets,
             total_targets=len(tokens.values) + len(sentences),
+            sample=sampler and sampler.draw(tokens.values, generator),
         )

@@ -14,13 +14,18 @@ from torch.nn.parallel import DistributedDataParallel
 
 from uncap.models.captioners.base import Captioner
 from uncap.models.captioners.features import FeatureReader
+from uncap.models.captioners.transformer import Transformer
 from uncap.models.core.config import Config
 from uncap.models.core.devices import has_bf16
 from uncap.models.core.errors import InputError
 from uncap.models.text.vocabulary import PAD
 from uncap.models.training.examples import Batch, Examples, generator_of, seed_of
 from uncap.models.training.losses import Loss, caption_loss
+from uncap.models.training.optimiser import Optimiser
+from uncap.models.training.sampled_softmax import TokenSampler
 from uncap.models.training.self_critical import SelfCritic
+
+_FALLING = 0.7  # The linear schedule falls over this last share of training.
 
 
 class TrainingConfig(Config):
@@ -32,12 +37,14 @@ class TrainingConfig(Config):
     """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
     batch_size: int = Field(default=100, ge=1)
     """Sentences in a step, over all workers together."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """muon: Muon for the linear layers, which then need about half the sentences, and Adam for the rest."""
     learning_rate: float = Field(default=3.5e-3, gt=0)
-    """Adam's highest learning rate."""
-    schedule: Literal["cosine", "steps", "constant"] = "cosine"
-    """cosine: a warm-up over 5% of training, then down to zero. steps: times 0.8 every 3 epochs. Or constant."""
+    """The highest learning rate."""
+    schedule: Literal["cosine", "linear", "steps", "constant"] = "cosine"
+    """cosine and linear: a warm-up over 5% of training, and down to zero. steps: times 0.8 every 3 epochs."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    """Adam's first beta."""
+    """Adam's first beta, and Muon's momentum."""
     weight_decay: float = Field(default=0.05, ge=0)
     """Decoupled weight decay on the matrices."""
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
@@ -87,23 +94,24 @@ class Trainer:
         self._criterion = loss
         self.examples, self.config, self.seed, self.device = examples, config, seed, device
         learner.adapt(examples.pairs.bank)
+        self._sampler = None
+        if isinstance(learner, Transformer) and (size := learner.config.sampled_softmax):
+            self._sampler = TokenSampler(examples.tokens, len(learner.word_bias), size)
+            learner.word_bias.data.copy_(self._sampler.first_biases(config.label_smoothing))
         self.learner = learner.to(device)
         self.rank, self.workers = 0, 1
         if distributed.is_available() and distributed.is_initialized():
             self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
         self._network: nn.Module = learner if self.workers == 1 else _parallel(learner)
-        self._optimiser = torch.optim.AdamW(
-            [
-                {
-                    "params": [p for p in learner.parameters() if p.ndim > 1],
-                    "weight_decay": config.weight_decay,
-                },
-                {"params": [p for p in learner.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-            ],
-            betas=(config.momentum, 0.999),
-            fused=True,
-        )
         self._mixed = config.precision == "auto" and has_bf16(device)
+        layers = [one for one in learner.modules() if isinstance(one, nn.Linear) and config.optimiser == "muon"]
+        self._optimiser = Optimiser(
+            learner.parameters(),
+            [layer.weight for layer in layers],
+            config.momentum,
+            config.weight_decay,
+            torch.bfloat16 if self._mixed else torch.float32,
+        )
         self.steps_per_epoch = config.steps_per_epoch(len(examples.training))
         self.total_steps = config.all_epochs * self.steps_per_epoch
         self._plain_steps = config.epochs * self.steps_per_epoch
@@ -139,7 +147,7 @@ class Trainer:
         seed_device = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
         seed_device(seed_of(self.seed, "dropout", self.step, self.rank))
         generator = generator_of(self.seed, "mining", self.step)
-        batch = self.examples.batch(sentences, generator, self.rank, self.workers).to(self.device)
+        batch = self.examples.batch(sentences, generator, self.rank, self.workers, self._sampler).to(self.device)
         if self.step < self._plain_steps:
             loss = self._loss(self._network, batch, self.config.label_smoothing)
             sums, whole = [loss.detach(), (batch.targets != PAD).sum()], batch.total_targets
@@ -162,9 +170,7 @@ class Trainer:
         self._own_sums += self.backward(sentences)
         if self.config.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.learner.parameters(), self.config.max_gradient_norm)
-        for group in self._optimiser.param_groups:
-            group["lr"] = self.learning_rate()
-        self._optimiser.step()
+        self._optimiser.step(self.learning_rate())
 
     def learning_rate(self) -> float:
         if self.step >= self._plain_steps:
@@ -174,6 +180,8 @@ class Trainer:
         if self.config.schedule == "steps":
             return self.config.learning_rate * 0.8 ** (self.step // self.steps_per_epoch // 3)
         warmth = min(1.0, (self.step + 1) / (0.05 * self._plain_steps))
+        if self.config.schedule == "linear":
+            return self.config.learning_rate * min(warmth, (1 - self.step / self._plain_steps) / _FALLING)
         return self.config.learning_rate * warmth * (1 + math.cos(math.pi * self.step / self._plain_steps)) / 2
 
     def _loss(self, network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
@@ -212,19 +220,14 @@ class Trainer:
 
     def checkpoint(self) -> bytes:
         tensors = {f"learner.{name}": value for name, value in self.learner.learned().items()}
-        for index, state in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+        tensors |= {f"optimiser.{name}": value for name, value in self._optimiser.state.items()}
         notes = bytearray(json.dumps({"step": self.step, "history": self.history}).encode())
         return save(tensors | {"epoch_sums": self._epoch_sums, "notes": torch.frombuffer(notes, dtype=torch.uint8)})
 
     def restore(self, checkpoint: bytes) -> None:
         tensors = load(checkpoint)
         self.learner.load_learned(_section(tensors, "learner."))
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in _section(tensors, "optimiser.").items():
-            index, name = key.split(".")
-            state.setdefault(int(index), {})[name] = value.clone()
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        self._optimiser.restore(_section(tensors, "optimiser."))
         self._epoch_sums.copy_(tensors["epoch_sums"])
         notes = json.loads(tensors["notes"].numpy().tobytes())
         self.step, self.history = notes["step"], notes["history"]

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from uncap.models.text.vocabulary import PAD, UNKNOWN
 from uncap.models.training.examples import Batch
+from uncap.models.training.sampled_softmax import TokenSample
 
 Loss = Callable[[nn.Module, Batch, float], Tensor]
 
@@ -42,8 +43,39 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     return loss
 
 
+class _SampledCrossEntropy(torch.autograd.Function):
+    """The same over a sample of the vocabulary. It stays in the logits' precision, which halves a CPU's time."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, places: Tensor, weights: Tensor, smoothing: float) -> Tensor:
+        context.gradient, context.rows = logits.softmax(dim=1), len(places)
+        logits, chances, shares = logits[: len(places)], context.gradient[: len(places)], weights / weights.sum()
+        chosen, own = chances.gather(1, places[:, None]).float(), logits.gather(1, places[:, None]).float().sum()
+        mean = (logits.sum(dim=0).float() - len(logits) * weights.log()).mul_(shares).sum()
+        chances.scatter_(1, places[:, None], (chosen - (1 - smoothing)).to(chances.dtype))
+        chances.sub_((smoothing * shares).to(chances.dtype))
+        return smoothing * (own - mean) - chosen.clamp(min=1e-37).log().sum()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        gradient = context.gradient
+        del context.gradient
+        gradient[context.rows :] = 0
+        return gradient.mul_(gradients[0]), None, None, None
+
+
+def sampled_cross_entropy(logits: Tensor, targets: Tensor, sample: TokenSample, smoothing: float) -> Tensor:
+    """The logits are those of the sample's tokens, plus the logarithms of their weights. Spare rows do not count."""
+    places = torch.searchsorted(sample.tokens, targets)
+    loss: Tensor = _SampledCrossEntropy.apply(logits, places, sample.weights, smoothing)
+    return loss
+
+
 def caption_loss(network: nn.Module, batch: Batch, smoothing: float) -> Tensor:
     wanted = batch.targets != PAD
+    if sample := batch.sample:
+        logits = network(batch.conditioning, batch.inputs, wanted, (sample.tokens, sample.weights.log()))
+        return sampled_cross_entropy(logits, batch.targets[wanted], sample, smoothing)
     return cross_entropy(network(batch.conditioning, batch.inputs, wanted).float(), batch.targets[wanted], smoothing)
 
 

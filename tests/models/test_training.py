@@ -6,7 +6,10 @@ from torch.nn import functional
 from planted import Planted
 from uncap.models.captioners.dropout import Dropout
 from uncap.models.core.errors import InputError
-from uncap.models.training.losses import cross_entropy
+from uncap.models.core.ragged import Ragged
+from uncap.models.training.losses import cross_entropy, sampled_cross_entropy
+from uncap.models.training.optimiser import Optimiser, orthogonalised
+from uncap.models.training.sampled_softmax import TokenSample, TokenSampler
 from uncap.models.vision_models import VISION_MODELS
 from world import MATCHED, World
 
@@ -87,6 +90,54 @@ def test_the_loss_and_its_gradient_are_torchs(smoothing):
     theirs = functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)))
+
+
+def test_a_sample_of_every_token_gives_torchs_loss_and_gradient_whatever_the_spare_rows_hold():
+    torch.manual_seed(0)
+    logits, targets = torch.randn(12, 7, requires_grad=True), torch.randint(7, (9,))
+    ours = sampled_cross_entropy(logits, targets, TokenSample(torch.arange(7), torch.ones(7)), 0.1)
+    theirs = functional.cross_entropy(logits[:9], targets, reduction="sum", label_smoothing=0.1)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)))
+
+
+def test_samples_of_the_vocabulary_give_the_whole_loss_and_gradient_on_average():
+    torch.manual_seed(0)
+    sentences = Ragged.of(torch.multinomial(1 / torch.arange(1.0, 601), 3000, True).view(-1, 10).tolist())
+    sampler, targets = TokenSampler(sentences, 600, 100), sentences.values[:20]
+    logits = (sampler.first_biases(0.1) + 0.5 * torch.randn(20, 600)).requires_grad_()
+    samples = [sampler.draw(targets, torch.default_generator) for _ in range(400)]
+    assert {len(sample.tokens) for sample in samples} == {128}
+    losses = [sampled_cross_entropy(logits[:, one.tokens] + one.weights.log(), targets, one, 0.1) for one in samples]
+    ours, theirs = sum(losses) / 400, functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=0.1)
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0.003)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, theirs)), atol=0.003, rtol=0)
+
+
+def test_adams_steps_and_stored_state_are_torchs():
+    torch.manual_seed(0)
+    ours = [torch.randn(3), torch.randn(4, 3)]
+    theirs = [weight.clone() for weight in ours]
+    groups = [{"params": theirs[1:], "weight_decay": 0.3}, {"params": theirs[:1], "weight_decay": 0}]
+    optimiser, reference = Optimiser(ours, (), 0.8, 0.3, torch.float32), torch.optim.AdamW(groups, 0.1, (0.8, 0.999))
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn_like(one)
+        optimiser.step(0.1)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+    stored = reference.state_dict()["state"]
+    torch.testing.assert_close(optimiser.state, {f"{n}.{name}": stored[n][name] for n in stored for name in stored[n]})
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (30, 12)])
+def test_muon_keeps_a_gradients_directions_and_evens_out_their_sizes(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    sizes = left.T @ orthogonalised(left * torch.logspace(-5, -6.5, 12) @ right) @ right.T
+    torch.testing.assert_close(sizes, sizes.diag().diag(), atol=1e-3, rtol=0)
+    assert sizes.diag().min() > 0.6 and sizes.diag().max() < 1.25
+    assert not orthogonalised(torch.zeros(shape)).any()
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
