@@ -77,6 +77,8 @@ class Captioning:
     ) -> Captioning:
         """Answers from the sentences alone."""
         recipe, held = settings.recipe, held_parts(subject if isinstance(subject, Location) else None)
+        if "terms" in recipe.needs:
+            raise InputError("captioning from --sentences alone matches by embeddings. Leave out matching.by.")
         images = TrainingImages({"encoder": encoder_for(settings, held)}, precision=precision)
         prepared = Prepared(text, images, None, embed(images, text, recipe.matching, cluster))
         bundle = prepared.assemble(recipe, None, {})
