@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, compress
+from itertools import chain, compress
 from typing import Self
 
 import regex
-from icu4py.breakers import WordBreaker
 from torch import Tensor
 
 from uncap.models.text.concordance import Phrase
 from uncap.models.text.english import FUNCTION_WORDS
-from uncap.models.text.words import is_unspaced, located, split
+from uncap.models.text.words import is_unspaced, located, split, word_edges
 
 _SAMPLE, _FEW = 10_000, 2000
 _CONTEXT, _UNSPACED_CONTEXT = 3, 5
@@ -119,7 +118,7 @@ class Endings:
         stop, found = self.stop or _closing(text), located(text)
         if len(found) <= most:
             return text, _AS_USUAL
-        words, seams = [word for word, _, _ in found], {0, *accumulate(map(len, WordBreaker(text, "en")))}
+        words, seams = [word for word, _, _ in found], word_edges(text)
 
         def quality(count: int) -> int:
             last, _, end = found[count - 1]

@@ -6,6 +6,7 @@ A bundle records TOKENISER_VERSION. Any change to how a sentence is split needs 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import regex
 from icu4py.breakers import WordBreaker
@@ -63,6 +64,11 @@ def length(sentence: str, words: Sequence[str]) -> int:
     if not unspaced:
         return len(words)
     return len(words) - unspaced + sum(word[0].isalnum() and is_unspaced(word) for word in WordBreaker(sentence, "en"))
+
+
+def word_edges(sentence: str) -> set[int]:
+    """Where words start and end by ICU's dictionaries, for a script without spaces."""
+    return {0, *accumulate(map(len, WordBreaker(sentence, "en")))}
 
 
 def join(words: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import regex
 
 from uncap.models.text.concordance import EDGE, Concordance, Phrase
-from uncap.models.text.words import is_unspaced, located, split
+from uncap.models.text.words import is_unspaced, located, split, word_edges
+from uncap.models.wording.long_names import LongNames
 from uncap.models.wording.slots import Names, Slot
 
 _LONGEST = 6
@@ -87,21 +88,27 @@ def facts_of(rows: Sequence[Mapping[str, Any]]) -> list[tuple[Fact, ...]]:
 
 
 class _Piece(NamedTuple):
-    """A word, or a fact, which nothing may then change. gap: the spaces and punctuation before it."""
+    """A word, or a fact, which nothing may then change. gap: the spaces and punctuation before it.
+
+    in_name, in_word: whether it continues a name, or a word of a script without spaces.
+    """
 
     gap: str
     text: str
     words: Phrase
     fixed: bool = False
+    in_name: bool = False
+    in_word: bool = False
 
 
 class _Sentence:
     """A caption that is being edited. Its last piece holds only the closing punctuation."""
 
-    def __init__(self, text: str) -> None:
-        self.pieces, end = [], 0
-        for word, start, stop in located(text):
-            self.pieces.append(_Piece(text[end:start], text[start:stop], (word,)))
+    def __init__(self, text: str, in_names: Container[int]) -> None:
+        self.pieces, end, edges = [], 0, () if text.isascii() else word_edges(text)
+        for place, (word, start, stop) in enumerate(located(text)):
+            in_word = is_unspaced(word) and start not in edges
+            self.pieces.append(_Piece(text[end:start], text[start:stop], (word,), False, place in in_names, in_word))
             end = stop
         self.pieces.append(_Piece(text[end:], "", (EDGE,), True))
 
@@ -116,6 +123,27 @@ class _Sentence:
                 if piece.fixed:
                     break
                 yield range(start, stop), (phrase := phrase + piece.words)
+
+    def whole_runs(self, longest: int) -> Iterator[tuple[range, Phrase]]:
+        """Those that cut no name."""
+        return (one for one in self.runs(longest) if self.with_names(one[0]) == one[0])
+
+    def with_names(self, run: range) -> range:
+        """With the rest of any name that it cuts. A fact is a name of its own."""
+
+        def joins(place: int) -> bool:
+            return place > 0 and self.pieces[place].in_name and not self.pieces[place - 1].fixed
+
+        start, stop = run.start, run.stop
+        while joins(start):
+            start -= 1
+        while joins(stop):
+            stop += 1
+        return range(start, stop)
+
+    def is_open(self, place: int) -> bool:
+        """Whether something may come before this piece."""
+        return not (self.pieces[place].in_name or self.pieces[place].in_word)
 
     def beside(self, run: range) -> tuple[str, str]:
         left, right = self.pieces[run.start - 1].words if run.start else (), self.pieces[run.stop].words
@@ -158,6 +186,7 @@ class FactWriter:
 
     def __init__(self, concordance: Concordance) -> None:
         self._concordance, self._names = concordance, Names(concordance)
+        self._long_names = LongNames(concordance)
         self._slot = lru_cache(maxsize=256)(self._find_slot)
 
     def _find_slot(self, fact: Fact) -> Slot:
@@ -176,12 +205,12 @@ class FactWriter:
 
     def write(self, text: str, facts: Sequence[Fact]) -> tuple[str, float]:
         """The text with these facts and without their rivals, and what the changes should take from its score."""
-        sentence, cost = _Sentence(text), 0.0
+        sentence, cost = _Sentence(text, self._long_names.seams(text)), 0.0
         missing = [fact for fact in sorted(facts, key=lambda f: -len(f.phrase)) if not self._keep(sentence, fact)]
         # What the corpus knows best goes in first, and then helps to place the rest.
         for fact in sorted(missing, key=lambda fact: -len(self._concordance.uses(fact.phrase).places)):
             cost += self._add(sentence, fact)
-        while rivals := [run for run, phrase in sentence.runs(_LONGEST) for f in facts if self.contradicts(phrase, f)]:
+        while rivals := [run for fact in facts for run in self._other_values(sentence, fact)]:
             sentence.remove(max(rivals, key=len))
             cost += _REMOVED
         for slot in map(self._slot, facts):  # A likely rival stays, but another caption may have none.
@@ -189,6 +218,16 @@ class FactWriter:
                 slot.fit(*sentence.beside(r)) and slot.likeness(p) for r, p in sentence.runs(_LONGEST)
             )
         return str(sentence), cost
+
+    def _other_values(self, sentence: _Sentence, fact: Fact) -> Iterator[range]:
+        """One that is part of a name counts only if the name stands where the fact does. "Red Tape" is no colour."""
+        slot, runs = self._slot(fact), dict(sentence.runs(_LONGEST))
+        for run in (run for run, phrase in runs.items() if self.contradicts(phrase, fact)):
+            name = sentence.with_names(run)
+            if name == run or (
+                name in runs and slot.opens_between(*sentence.beside(name)) and slot.excludes(runs[name])
+            ):
+                yield name
 
     def _keep(self, sentence: _Sentence, fact: Fact) -> bool:
         """Respells the fact if it is there, perhaps as part of a longer rival."""
@@ -200,9 +239,9 @@ class FactWriter:
         return True
 
     def _add(self, sentence: _Sentence, fact: Fact) -> float:
-        slot, rivals = self._slot(fact), {}
-        for run, phrase in sentence.runs(_LONGEST):
-            if self.contradicts(phrase, fact):
+        slot, listed, rivals = self._slot(fact), set(self._other_values(sentence, fact)), {}
+        for run, phrase in sentence.whole_runs(_LONGEST):
+            if run in listed:
                 rivals[run] = float(1 + len(run))
             elif slot.fit(*sentence.beside(run)) and slot.likeness(phrase):
                 rivals[run] = slot.likeness(phrase)
@@ -213,7 +252,7 @@ class FactWriter:
             sentence.replace(max([best, *longer], key=lambda run: slot.fit(*sentence.beside(run))), fact)
             return _REPLACED
         gaps = (sentence.beside(range(place, place)) for place in range(len(sentence.pieces)))
-        fits = [slot.fit(*gap) * slot.opens_between(*gap) for gap in gaps]
+        fits = [slot.fit(*gap) * slot.opens_between(*gap) * sentence.is_open(place) for place, gap in enumerate(gaps)]
         if max(fits):
             sentence.insert(fits.index(max(fits)), fact)
             return _INSERTED

@@ -69,6 +69,34 @@ def test_with_no_place_for_it_a_fact_comes_last_and_replaces_nothing(text, value
         assert written(FactWriter(Concordance(corpus)), text, {"place": value}) == expected
 
 
+TEAMS = ["Manchester United", "United", "Red Tape", "Gini And Jony"]
+NAMED = [" ".join(map(CHANCE.choice, ([*BRANDS, *TEAMS], *PARTS[1:]))) for _ in range(1500)]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "expected"),
+    [
+        ("Manchester United Men Red Jeans", ["Arrow", "United"], "Arrow Men Red Jeans"),
+        ("Gini And Jony Men Red Jeans", ["Zeta", "Gini", "Arrow"], "Zeta Men Red Jeans"),
+        ("Red Tape Men Black Shirt", ["Blue", "Red", "Black"], "Red Tape Men Blue Shirt"),
+        ("Red Tape Men Shirt", ["Blue", "Red", "Black"], "Red Tape Men Blue Shirt"),
+    ],
+)
+def test_a_fact_replaces_a_whole_name_or_none_of_it(text, rows, expected):
+    assert written(FactWriter(Concordance(NAMED)), text, *({"fact": value} for value in rows)) == expected
+
+
+def test_nor_does_it_split_a_name_of_prose_that_the_corpus_lacks():
+    rows = ({"place": place} for place in ("Towna", "Townb"))
+    assert written(FactWriter(Concordance(PROSE)), "A tram in New Townb, 1923.", *rows) == "A tram in Towna, 1923."
+
+
+def test_nor_a_word_of_a_script_without_spaces():
+    """The corpus has the fact between the two characters of 公园, a park, though those are other words there."""
+    writer = FactWriter(Concordance(["办公北京园区"] * 20))
+    assert written(writer, "一只狗在公园跑。", {"place": "北京"}) == "一只狗在公园跑，北京。"
+
+
 VALUES = st.one_of(st.sampled_from([*BRANDS, "Men", "Blue", "(Red)"]), st.text("aB1 .&'-(狗é", max_size=8))
 
 
