@@ -12,5 +12,9 @@ def report_on(world, kind, settings=None, **files):
     return report("run", bundle, [bundle.facts["last_epoch"]] if examples else [], prepared, examples).decode()
 
 
+def data_of(review_page):
+    return json.loads(re.search('<script id="data" [^>]*>(.*?)</script>', review_page.read_text())[1])
+
+
 def entries_of(review_page):
-    return json.loads(re.search('<script id="data" [^>]*>(.*?)</script>', review_page.read_text())[1])["entries"]
+    return data_of(review_page)["entries"]

@@ -26,7 +26,8 @@ Names = dict[str, str]
 """Each of our columns -> what it is called in one table."""
 
 OURS = ("image_id", "caption", "status", "reason", "confidence")
-WORDS, KEYWORDS = "words", "keywords"
+WORDS, KEYWORDS, REVIEW = "words", "keywords", "review"
+REVIEWS = ("reviewed", "passed")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROW_GROUP = 20_000
 
@@ -62,7 +63,16 @@ def unguarded(text: str) -> str:
 def result(name: str, caption: Caption) -> Row:
     """A COCO result. An image without a caption keeps its place, so that it is scored, and says why."""
     why = {} if caption.status == "ok" else {"status": caption.status, "reason": caption.reason}
-    return {"image_id": result_id(name), "caption": caption.text} | why | _keywords(caption)
+    return {"image_id": result_id(name), "caption": caption.text} | why | _review(caption) | _keywords(caption)
+
+
+def review_of(caption: Caption) -> str:
+    """One of REVIEWS, or nothing."""
+    return "reviewed" if caption.reviewed else "passed" if caption.passed else ""
+
+
+def _review(caption: Caption) -> Row:
+    return {REVIEW: review} if (review := review_of(caption)) else {}
 
 
 def _keywords(caption: Caption) -> Row:
@@ -76,7 +86,7 @@ def keyword_text(keywords: Iterable[Mapping[str, Any]] | None) -> str:
 
 def _row(name: str, caption: Caption) -> Row:
     cells = dict(zip(OURS, (name, caption.text, caption.status, caption.reason, caption.confidence), strict=True))
-    return cells | {key: keyword_text(keywords) for key, keywords in _keywords(caption).items()}
+    return cells | _review(caption) | {key: keyword_text(keywords) for key, keywords in _keywords(caption).items()}
 
 
 def words_of(caption: Caption) -> list[Row]:
@@ -189,10 +199,17 @@ def holds_words(cells: Iterable[Any]) -> bool:
     return bool(filled) and lists and all(isinstance(one, dict) and "support" in one for cell in filled for one in cell)
 
 
+def holds_reviews(cells: Iterable[Any]) -> bool:
+    """Whether these are the cells of our column that says which captions are reviewed."""
+    filled = [cell for cell in cells if cell not in (None, "")]
+    return bool(filled) and all(cell in REVIEWS for cell in filled)
+
+
 def with_column(key: str, names: Names, number: int, columns: Collection[str], rows: Sequence[Row]) -> Names:
-    """With a column that only some files have: the words in JSON Lines, or a vocabulary's keywords."""
+    """With a column that only some files have: the words in JSON Lines, a vocabulary's keywords, or the reviews."""
     if key in names:
         return names
     name = key if number == 1 else f"{key}_{number}"
-    there = (one for one in (name, f"uncap_{name}") if holds_words(row.get(one) for row in rows))
+    is_ours = holds_reviews if key == REVIEW else holds_words
+    there = (one for one in (name, f"uncap_{name}") if is_ours(row.get(one) for row in rows))
     return names | {key: next(there, free_name(name, columns))}

@@ -26,6 +26,7 @@ _OF_THE_PAGE = ("image_id", "caption", "source", "fingerprint", "style")
 _NO_CAPTION, _WITHDRAWN = "no_caption", "withdrawn"
 """What the page's `review` is where its `caption` is empty."""
 _OUR_COCO = regex.compile(rb'\[\r?\n\{"image_id": ')
+_A_CHECK = regex.compile(rb'"format": ?"uncap check"')
 # A terminal's sequences, whole: those for colours and the cursor, for titles and links, and for character sets.
 _ESCAPE = regex.compile(r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]|\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)|\x1b[ -/]++[0-~]")
 _NO_TEXT = regex.compile(r"(?![\s\x1c-\x1f])[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]")
@@ -165,6 +166,8 @@ def _of_filled_table(file: Location, columns: Columns, limits: Limits) -> list[C
 
 def read_corrections(file: Location, limits: Limits) -> list[Correction]:
     """In the file's order. Of an image's several captions in one style and length, the last will count."""
+    if file.exists() and not file.is_folder() and _A_CHECK.search(file.head()):
+        raise InputError(f"{file} is a check. Give it to uncap check, and give the page's corrections.jsonl here.")
     columns = read_columns(file, limits)
     if columns.keys() >= set(_OF_THE_PAGE):
         found = _of_the_page(columns)

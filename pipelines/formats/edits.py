@@ -15,6 +15,8 @@ from uncap.pipelines.formats.captions import (
     KEYWORDS,
     METADATA,
     OURS,
+    REVIEW,
+    REVIEWS,
     Format,
     Names,
     Row,
@@ -67,6 +69,8 @@ def _is_written(key: str, cell: Any, entry: Entry | None) -> bool:
         return not entry or keyword_text(cell) == entry.keywords
     if entry:
         return plainly(cell) == plainly(getattr(entry, key))
+    if key == REVIEW:
+        return cell in REVIEWS
     return cell in get_args(Status) if key == "status" else key == "reason" and bool(_OUR_REASON.match(str(cell)))
 
 
@@ -80,7 +84,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, row: Row, names: Names, entries: Entries) -> "Cells":
-        keys = (*OURS[1:], KEYWORDS)
+        keys = (*OURS[1:], KEYWORDS, REVIEW)
         filled = {key: row[names[key]] for key in keys if key in names and plainly(row.get(names[key]))}
         known: Sequence[Entry | None] = entries.get(id_in(row.get(names["image_id"]))) or [None]
         readings = (

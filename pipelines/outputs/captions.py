@@ -4,13 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from uncap.cluster.storage import Location
 from uncap.models.core.errors import InputError
 from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import Request
-from uncap.pipelines.formats.captions import Captions
+from uncap.pipelines.formats.captions import REVIEW, Captions
 from uncap.pipelines.formats.folders import walk
 from uncap.pipelines.formats.ids import require_distinct
 from uncap.pipelines.formats.limits import Limits
@@ -18,10 +18,11 @@ from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.outputs.copies import Copies
 from uncap.pipelines.outputs.origins import Origins, ids_of
 from uncap.pipelines.outputs.places import check_page, protect, store_files
+from uncap.pipelines.outputs.release import Release
 from uncap.pipelines.outputs.sidecars import Author, Sidecars, TextSidecars, XmpSidecars
 from uncap.pipelines.outputs.table import CaptionFile
 from uncap.pipelines.pages.pictures import Pictures
-from uncap.pipelines.pages.review import review
+from uncap.pipelines.pages.review import Background, review
 from uncap.pipelines.progress import count
 from uncap.pipelines.stored.parts import open_parts
 from uncap.pipelines.stored.store import Store
@@ -31,7 +32,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Destinations:
-    """The command-line options of these names. author: what the mark in XMP names as the source."""
+    """The command-line options of these names. author: what the mark in XMP names as the source.
+
+    release: which captions go out. background: for the review page, still without the facts.
+    """
 
     out: Location | None = None
     html: Location | None = None
@@ -41,6 +45,8 @@ class Destinations:
     only_new: bool = False
     copies: Location | None = None
     author: Author | None = None
+    release: Release = field(default_factory=Release)
+    background: Background = field(default_factory=Background)
 
 
 class Outputs:
@@ -54,6 +60,9 @@ class Outputs:
                 "--only-new keeps the captions of --out, --sidecars, --xmp or --copies. Give one, and no --overwrite."
             )
         self._file = CaptionFile(to.out, subject, to.only_new, to.overwrite, limits) if to.out else None
+        if self._file and (to.release.check or (to.background.bundle and to.background.bundle.corrections)):
+            self._file.add_column(REVIEW)
+        self._facts: Mapping[str, Sequence[Fact]] = {}
         if not to.out or to.out.name.lower().endswith(".json"):
             require_distinct(ids_of(subject))
         self._beside: list[Sidecars] = []
@@ -86,7 +95,7 @@ class Outputs:
     @contextmanager
     def opened(self, facts: Mapping[str, Sequence[Fact]] | None) -> Iterator[frozenset[str]]:
         """Holds --out for this command alone. Gives the images that need no caption, since all outputs have one."""
-        self._origins = Origins(self.subject, facts, self.limits)
+        self._origins, self._facts = Origins(self.subject, facts, self.limits), facts or {}
         with self._file.claimed() if self._file else nullcontext():
             in_file = self._file.plan(self._origins) if self._file else ids_of(self.subject)
             for kind in self._beside:
@@ -99,15 +108,21 @@ class Outputs:
                 log.info(f"{count(len(done), 'image')} had a caption already.")
             yield done
 
-    def write(self, captions: Captions, request: Request, language: str) -> None:
-        """`language` is the captions', as an ISO 639 code."""
+    def write(self, written: Captions, request: Request, language: str) -> Captions:
+        """Gives the captions as they went out. The page shows all that were `written`, so that any can be reviewed.
+
+        `language` is the captions', as an ISO 639 code.
+        """
+        captions = self.to.release(written, request, self._facts)
         if self._file:
             self._file.write(captions, request, self._origins)
         for kind in self._beside:
             kind.write(captions, self._origins, language)
         if self.to.html:
-            self.to.html.write(review(captions, Pictures(self.subject, self.limits), request))
+            background = replace(self.to.background, facts=self._facts)
+            self.to.html.write(review(written, Pictures(self.subject, self.limits), request, background))
         self._tell(captions)
+        return captions
 
     def _tell(self, captions: Captions) -> None:
         counts, reasons, examples, written = Counter[str](), Counter[str](), dict[str, str](), 0

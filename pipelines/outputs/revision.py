@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from uncap.pipelines.formats.captions import KEYWORDS, Names, Row
+from uncap.pipelines.formats.captions import KEYWORDS, REVIEW, Names, Row
 from uncap.pipelines.formats.edits import Cells, plainly
 from uncap.pipelines.formats.written import Entries, Entry, Origin
 from uncap.pipelines.outputs.catalogue import Sheet
@@ -83,11 +83,14 @@ class Revision:
         cells.row.update({name: values.get(key) for key, name in cells.names.items() if key not in spared})
         self._written[id(cells.row), cells.names["caption"]] = entry
 
-    def _put_keywords(self, cells: Cells, values: Row, entry: Entry) -> None:
-        """Beside a caption that stays."""
-        cells.row[cells.names[KEYWORDS]] = values[KEYWORDS]
-        if cells.entry:
-            self._written[id(cells.row), cells.names["caption"]] = cells.entry._replace(keywords=entry.keywords)
+    def _put_beside(self, cells: Cells, values: Row, entry: Entry, same: bool) -> None:
+        """Beside a caption that stays: the keywords; and the review, if the new caption is the `same`."""
+        keys = [KEYWORDS] * (KEYWORDS in values) + [REVIEW] * (same and REVIEW in cells.names)
+        keys = [key for key in keys if key not in cells.typed]
+        cells.row.update({cells.names[key]: values.get(key) for key in keys})
+        if cells.entry and keys:
+            changed = cells.entry._replace(**{key: getattr(entry, key) for key in keys})
+            self._written[id(cells.row), cells.names["caption"]] = changed
 
     def put(self, image: str, values: Row | None, entry: Entry, names: Names | None) -> None:
         """A new caption's cells, or None if it is to have no row. If it has none yet, one with `names` is added."""
@@ -102,8 +105,8 @@ class Revision:
                 self.kept += [image] * (bool(cells.typed) and not same)
                 if not cells.image_id and values:
                     cells.row[cells.names["image_id"]] = values["image_id"]
-                if values and KEYWORDS in values and KEYWORDS not in cells.typed:
-                    self._put_keywords(cells, values, entry)
+                if values:
+                    self._put_beside(cells, values, entry, same)
             elif values:
                 self._put(cells, values, entry)
             else:

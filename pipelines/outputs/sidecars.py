@@ -24,6 +24,7 @@ from uncap.pipelines.formats.sources import ImageFile
 from uncap.pipelines.formats.written import Origin
 from uncap.pipelines.formats.xmp import Values, read_sidecar, save_sidecar
 from uncap.pipelines.outputs.origins import Origins
+from uncap.pipelines.outputs.release import is_settled
 from uncap.pipelines.progress import count
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,9 @@ def _tell_kept(number: int, noun: str) -> None:
 
 
 class TextSidecars(Sidecars):
-    """One that is there stays, unless it is to be overwritten, or is ours and its image or facts have changed."""
+    """One that is there stays, unless it is to be overwritten. One of ours is also replaced if its image or facts have
+    changed, or a person has decided on its caption.
+    """
 
     def __init__(self, images: Sequence[ImageFile], overwrite: bool) -> None:
         super().__init__(images, overwrite)
@@ -132,7 +135,7 @@ class TextSidecars(Sidecars):
             for name, caption in captions:
                 [file] = self.files[name]
                 # It is read again, since a person may have changed it while the images were being captioned.
-                if name in self._outdated and self._is_ours(name):
+                if (name in self._outdated or is_settled(caption)) and self._is_ours(name):
                     file.delete()
                 if file.exists() and not self.overwrite:
                     kept += 1

@@ -20,14 +20,17 @@ from uncap.pipelines.formats.captions import (
     KEYWORDS,
     LINES,
     METADATA,
+    REVIEW,
     WORDS,
     Captions,
     Names,
     Row,
     Table,
     format_of,
+    holds_reviews,
     keyword_text,
     new_columns,
+    review_of,
     with_column,
 )
 from uncap.pipelines.formats.edits import id_in, open_captions, record_for
@@ -137,11 +140,17 @@ class CaptionFile:
                 table.types.setdefault(names["confidence"], pyarrow.float64())
         return sheet._replace(sets=sets)
 
-    def _add_keywords(self) -> bool:
-        """Gives the file a column for a vocabulary's keywords, and says whether that is new."""
-        new = KEYWORDS not in self._extras and self._kind is not METADATA
-        self._extras += [KEYWORDS] * new
+    def add_column(self, key: str) -> bool:
+        """Gives the file a column for a vocabulary's keywords or for the reviews, and says whether that is new."""
+        new = key not in self._extras and self._kind is not METADATA
+        self._extras += [key] * new
         return new
+
+    def _keep_columns(self, sheet: Sheet) -> bool:
+        """Those two, where an earlier output has them. Says whether either is new."""
+        reviews = (holds_reviews(row.get(name) for row in sheet.table.rows) for name in (REVIEW, f"uncap_{REVIEW}"))
+        held = {KEYWORDS: KEYWORDS in sheet.sets[0], REVIEW: REVIEW in sheet.sets[0] or any(reviews)}
+        return sum(self.add_column(key) for key in held if held[key]) > 0
 
     def _draft(self, origins: Origins, content: str) -> _Draft | None:
         """None if there is nothing to keep or give back, so that the captions can be streamed into the file."""
@@ -150,12 +159,14 @@ class CaptionFile:
             return Revision(sheet, entries, self._names, origins, self._only_new, self._overwrite)
 
         source = self._with_ours(self._catalogue.as_sheet(self._kind)) if self._catalogue else None
+        if source and self._catalogue and self._catalogue.entries and self._keep_columns(source):
+            source = self._with_ours(source)
         entries = dict(self._catalogue.entries if self._catalogue else {})
         untouched = Record.of(self.out).made_from(content) == self._source
         if not content or (untouched and not self._only_new):
             return _Draft(revision(source, entries), copies_of(source, self._source), True) if source else None
         held = self._held()
-        if KEYWORDS in held.sets[0] and self._add_keywords() and source:
+        if self._keep_columns(held) and source:
             source = self._with_ours(source)
         held = self._with_ours(held, len(source.sets) if source else 0)
         record = record_for(self.out, held.table.rows, held.sets)
@@ -194,11 +205,11 @@ class CaptionFile:
             cells, style = (one.text, one.status, one.reason, one.confidence), request.options["style"] or ""
             origin, keywords = origins.of(name, one), keyword_text(one.keywords)
             found = Entry(self._written_as(name), *cells, origin, before, after, style, keywords=keywords)
-            return found._replace(length=request.options["length"] or "", review="reviewed" * one.reviewed)
+            return found._replace(length=request.options["length"] or "", review=review_of(one))
 
         planned, draft = self._planned
         first = next((one for _, one in captions if one.status != "unreadable"), None)
-        widened = first is not None and first.keywords is not None and self._add_keywords()
+        widened = first is not None and first.keywords is not None and self.add_column(KEYWORDS)
         if (content := hash_of(self.out)) != planned or widened:
             draft = self._draft(origins, content)
         if not draft:

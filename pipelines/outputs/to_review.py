@@ -27,7 +27,7 @@ _CHANGED = "a person wrote it, and the picture or its facts have changed since"
 
 
 class Listed(NamedTuple):
-    """A cell and its status. Those that are reviewed or kept are only counted."""
+    """A cell and its status. Those that are reviewed, passed or kept are only counted."""
 
     cell: Cell
     status: str
@@ -85,8 +85,10 @@ class ToReview:
     def _tell(self, counts: Counter[str], kept_cells: int) -> None:
         empty = sum(counts[status] for status in _EMPTY)
         why = ", ".join(f"{counts[status]:,} {status}" for status in _EMPTY if counts[status])
+        filled = counts["unreviewed"] + counts["reviewed"] + counts["passed"]
+        passed = f", of which {counts['passed']:,} passed the check" * bool(counts["passed"])
         log.info(
-            f"{self._out} has text of uncap's in {count(counts['unreviewed'] + counts['reviewed'], 'cell')}. "
+            f"{self._out} has text of uncap's in {count(filled, 'cell')}{passed}. "
             f"{self.file} lists {counts['unreviewed']:,} that nobody has reviewed, and {empty:,} that stayed empty"
             f"{f' ({why})' if why else ''}."
         )

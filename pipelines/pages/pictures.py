@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from uncap.cluster.storage import Location
 from uncap.models.images.decoding import decode_reduced, opened
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.sources import Listing, fingerprint, found_again, list_images, read_images
+from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, found_again, list_images, read_images
 from uncap.pipelines.stored.store import Store
 
 LARGEST = 800
@@ -27,8 +28,9 @@ class Pictures:
     """A page is still worth having without a picture, so one that has moved or changed is None."""
 
     def __init__(self, subject: Listing | Store, limits: Limits) -> None:
-        self._subject, self._limits, self._fingerprints = subject, limits, dict[str, str]()
+        self._subject, self.limits, self._fingerprints = subject, limits, dict[str, str]()
         self._listed = {image.id: image for image in subject.images} if isinstance(subject, Listing) else {}
+        self._files: dict[str, ImageFile] = {}
         self._inside = lru_cache(maxsize=64)(lambda source: list_images(Location.of(source), limits).images)
         self._sources_of = lru_cache(maxsize=256)(subject.sources_in) if isinstance(subject, Store) else None
         self._picture, self._largest = lru_cache(maxsize=128)(self._read), LARGEST
@@ -49,13 +51,17 @@ class Pictures:
         self._picture(name)
         return self._fingerprints.get(name, "")
 
+    def file(self, name: str) -> ImageFile | None:
+        """Under this name, if its picture has been read."""
+        return self._files.get(name)
+
     def _read(self, name: str) -> Image.Image | None:
-        store, limits = self._subject if isinstance(self._subject, Store) else None, self._limits
+        store, limits = self._subject if isinstance(self._subject, Store) else None, self.limits
         try:
             image = self._listed.get(name) or (found_again(name, self._inside(self.source(name))) if store else None)
-            for _, data in read_images([image] if image else [], limits):
+            for file, data in read_images([image] if image else [], limits):
                 if isinstance(data, bytes) and (store is None or fingerprint(data) == self.fingerprint(name)):
-                    self._fingerprints[name] = fingerprint(data)
+                    self._fingerprints[name], self._files[name] = fingerprint(data), replace(file, id=name)
                     with opened(data, limits.megapixels, limits.bands) as header:
                         picture, _ = decode_reduced(header, self._largest)
                     picture.thumbnail((self._largest, self._largest))

@@ -5,11 +5,12 @@ its arguments are the command's options, and `settings` holds its key=value over
 ValueError. Progress goes to the "uncap" logger.
 """
 
-from uncap.api import caption, deploy, evaluate, export, extract, find, fit, load, retract, sweep, train
+from uncap.api import caption, check, deploy, evaluate, export, extract, find, fit, load, retract, sweep, train
 
 __all__ = [
     "__version__",
     "caption",
+    "check",
     "deploy",
     "evaluate",
     "export",

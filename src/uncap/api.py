@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from uncap.arguments import as_settings, at, check_options, inputs_of, limits_of, maybe, model_place, training_settings
 from uncap.options import (
     CaptionCommandOptions,
+    CheckOptions,
     EvaluateOptions,
     ExtractOptions,
     FindOptions,
@@ -162,6 +163,19 @@ def caption(
     from uncap.captioning import each_result
 
     return list(each_result(model, images, sentences, store, options))
+
+
+@spelled_out
+def check(file: Place, **options: Unpack[CheckOptions]) -> dict[str, Any]:
+    """How many of the unread captions are wrong, from the check that the review page saved.
+
+    Gives `checked`, `wrong`, `unread` and `error_at_most`, the same for each of its `groups`, and a `summary` in words.
+    With `max_error`, also the group that has `passed` and the one to check `next`, either of which may be None.
+    """
+    from uncap.pipelines.outputs.findings import findings
+    from uncap.pipelines.stored.checks import Check
+
+    return findings(Check.read(at(file), limits_of({"encoding": None, **options})), options["max_error"])
 
 
 @spelled_out

@@ -151,8 +151,33 @@ class _Outputs(TypedDict, total=False):
     only_new: Annotated[bool, Flag(None, "Do only the images that have no caption yet, or have changed since.", False)]
 
 
+class _MaxError(TypedDict, total=False):
+    max_error: Annotated[
+        float | None, Flag("P", "The share of unread captions that may be wrong, such as 0.1 for 10%.")
+    ]
+
+
+class _Release(TypedDict, total=False):
+    only: Annotated[
+        str | None, Flag("WHICH", "reviewed: hold back every other caption. passed: keep those that pass --check too.")
+    ]
+    check: Annotated[Place | None, Flag("FILE", "The check that the review page saved. It needs --max-error.")]
+
+
+class CheckOptions(_MaxError, SettingsOption): ...
+
+
 class CaptionCommandOptions(
-    _Outputs, ModelOptions, EncoderOption, BlockOption, TableOptions, PrecisionOption, SettingsOption, AddressOption
+    _Outputs,
+    _Release,
+    _MaxError,
+    ModelOptions,
+    EncoderOption,
+    BlockOption,
+    TableOptions,
+    PrecisionOption,
+    SettingsOption,
+    AddressOption,
 ): ...
 
 

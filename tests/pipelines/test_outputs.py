@@ -101,7 +101,7 @@ def test_the_page_of_a_large_store_has_its_least_confident_captions_in_detail(ti
     entries = entries_of(tmp_path / "g.html")
     assert [entry["confidence"] for entry in entries] == sorted(row["confidence"] for row in results)[:20]
     assert all(entry["alternatives"] for entry in entries) and any(entry["regions"] for entry in entries)
-    assert "The 20 least confident of 40 images" in (tmp_path / "g.html").read_text()
+    assert "20 of 40 images, the least confident first" in (tmp_path / "g.html").read_text()
 
 
 def test_metadata_names_images_from_its_own_folder_and_datasets_loads_it(tiny, tmp_path, caplog):

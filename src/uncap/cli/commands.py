@@ -14,6 +14,7 @@ from uncap.models.core.errors import InputError
 from uncap.options import (
     AddressOption,
     CaptionCommandOptions,
+    CheckOptions,
     DataOptions,
     EvaluateOptions,
     ExtractOptions,
@@ -174,6 +175,18 @@ def caption(
             beside = options["vocabulary"] is not None and (model or sentences)
             keywords = f"\t{keyword_text(result.get('keywords'))}" if beside else ""
             print(f"{result['image_id']}\t{result['caption']}{keywords}{doubt}")
+
+
+@app.command()
+@o.with_flags()
+def check(
+    file: Annotated[str, Argument(metavar="FILE", help="The check.json that the review page saved.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    **options: Unpack[CheckOptions],
+) -> None:
+    """Say how many of the unread captions are wrong, and which may go out unread."""
+    found = uncap.check(file, **options)
+    print(json.dumps(found) if as_json else found["summary"])
 
 
 @app.command()
