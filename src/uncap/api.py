@@ -130,6 +130,8 @@ def sweep(
     trials: int = 16,
     space: Place | None = None,
     references: Place | None = None,
+    corrections: Place | None = None,
+    guess: bool = False,
     **options: Unpack[SweepOptions],
 ) -> str:
     """`uncap tune`: searches for better settings in the folder `out`, and returns the path of the best model."""
@@ -140,8 +142,8 @@ def sweep(
     from uncap.tune.sweep import Sweep
 
     check_options(trials=trials)
-    check_sweep(at(out), inputs_of(options, store, sentences, space, references, chosen.encoder.weights))
-    planned = Sweep.of(at(out), at(store), files, chosen, maybe(space), maybe(references))
+    check_sweep(at(out), inputs_of(options, store, sentences, space, references, corrections, chosen.encoder.weights))
+    planned = Sweep.of(at(out), at(store), files, chosen, maybe(space), maybe(references), maybe(corrections), guess)
     with claimed(planned.location), chosen.cluster.at(options["address"]) as cluster:
         return planned.run(cluster, trials, options["workers"], options["precision"]).uri
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 import typer
 from typer import Argument, Option
@@ -120,11 +120,16 @@ def tune(
     references: Annotated[
         str | None, Option(metavar="FILE", help="Judge trials by CIDEr on these images of the store. This uses pairs.")
     ] = None,
+    corrections: Annotated[
+        str | None, Option(metavar="FILE", help="Judge trials on these reviewed captions. The best model keeps them.")
+    ] = None,
+    guess: Annotated[bool, Option("--guess", help="Judge the captions that uncap caption --guess writes.")] = False,
     **options: Unpack[SweepOptions],
 ) -> None:
-    """Search for better settings, without a single pair."""
+    """Search for better settings, by your corrections or without a single pair."""
     text = o.parse_sentences(sentences)
-    print(uncap.sweep(store, text, out, trials=trials, space=space, references=references, **options))
+    judged: dict[str, Any] = {"references": references, "corrections": corrections, "guess": guess}
+    print(uncap.sweep(store, text, out, trials=trials, space=space, **judged, **options))
 
 
 @app.command()
