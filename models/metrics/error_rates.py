@@ -25,6 +25,7 @@ PLANNED = 100
 PLANNED_RISK, GROUP_RISK = 0.025, 0.025 / len(SHARES)
 TENTHS = 9
 """A number of wrong captions is tested against 0, 1, ... 8 tenths of it."""
+_STEPS = [5 * round(1.15**step) for step in range(50)]
 
 Answer = bool | None
 """Whether a caption is wrong. None if nobody has read it."""
@@ -37,7 +38,7 @@ def _log_ways(size: int, total: np.ndarray | int, wrong: np.ndarray | int, right
     )
 
 
-def _is_ruled_out(size: int, totals: np.ndarray, wrong: int, right: int) -> np.ndarray:
+def _is_ruled_out(size: int, totals: np.ndarray, wrong: np.ndarray | int, right: np.ndarray | int) -> np.ndarray:
     """A mean of likelihood ratios is a martingale, so under the true total it seldom ever gets this large."""
     fewer = totals * np.arange(TENTHS)[:, None] // 10
     ratios = _log_ways(size, fewer, wrong, right) - _log_ways(size, totals, wrong, right)
@@ -107,16 +108,17 @@ class Group(NamedTuple):
         over half of the unread.
         """
         rate, planned = self.wrong / max(self.drawn, 1), PLANNED - self.drawn if self.share == 1 else 0
-        for more in sorted({planned, *(5 * round(1.15**step) for step in range(60))}):
-            if not 0 < more <= self.unread / 2:
-                continue
-            further = round(rate * more)
-            wrong, too_many = self.wrong + further, self.found + further + int(max_error * (self.unread - more)) + 1
-            if more == planned and _most_as_planned(self.size, wrong) < too_many:
-                return more
-            if _is_ruled_out(self.size, np.array([too_many]), wrong, self.drawn + more - wrong)[0]:
-                return more
-        return None
+        more = np.unique([planned, *_STEPS])
+        more = more[(more > 0) & (2 * more <= self.unread)]
+        further = (rate * more).round().astype(int)
+        wrong, too_many = (
+            self.wrong + further,
+            self.found + further + (max_error * (self.unread - more)).astype(int) + 1,
+        )
+        enough = _is_ruled_out(self.size, too_many, wrong, self.drawn + more - wrong)
+        for place in np.flatnonzero(more == planned):
+            enough[place] |= _most_as_planned(self.size, int(wrong[place])) < too_many[place]
+        return int(more[enough][0]) if enough.any() else None
 
 
 def thresholds(confidences: Sequence[float]) -> dict[float, float]:

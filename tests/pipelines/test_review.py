@@ -413,7 +413,7 @@ def test_the_round_from_the_page_to_the_model_and_back_with_withdrawn_reviews(pa
     for number, text in ((1, ""), (2, "A fine thing.")):
         card(number).locator("textarea").fill(text)
         press(page, "Enter")
-    tap(page, card(0).get_by_role("button", name="red"))
+    tap(page, card(0).get_by_role("button", name="red", exact=True))
     for number in (3, 4):
         tap(page, card(number).get_by_role("button", name="Approve"))
     held = taken_in()
