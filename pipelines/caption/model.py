@@ -185,6 +185,7 @@ def _details(caption: Caption, size: tuple[int, int] | None) -> Details:
         "caption": caption.text,
         "score": caption.score,
         "confidence": caption.confidence,
+        "reviewed": caption.reviewed,
         "words": words_of(caption),
         "tags": caption.tags,
         "alternatives": [{"caption": text, "score": score} for text, score in caption.alternatives],

@@ -1,11 +1,14 @@
 """Captioning a store, some shards at a time: in this process, or on Ray Data where it is large."""
 
+import base64
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+from torch import Tensor
 
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
@@ -29,7 +32,7 @@ _ALTERNATIVES = 4
 
 @dataclass(frozen=True)
 class Order:
-    """facts: by image. done: the images to pass over. detailed: with alternatives and regions, which are most bytes."""
+    """facts: by image. done: the images to pass over. detailed: with all that the review page needs."""
 
     request: Request
     facts: Mapping[str, tuple[Fact, ...]]
@@ -45,9 +48,15 @@ class Order:
                 alternatives=one.alternatives[:kept],
                 regions=one.regions if self.detailed else [],
                 fingerprint=row.fingerprint,
+                embedding=_packed(image) if self.detailed else "",
             )
-            for row, one in zip(rows, bundle.caption(images, self.request, known), strict=True)
+            for row, image, one in zip(rows, images, bundle.caption(images, self.request, known), strict=True)
         }
+
+
+def _packed(image: Features) -> str:
+    embedding = image.get("encoder")
+    return base64.b64encode(embedding.half().cpu().numpy().tobytes()).decode() if isinstance(embedding, Tensor) else ""
 
 
 def declined(failures: Collection[Failure]) -> dict[str, Caption]:

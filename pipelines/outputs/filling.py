@@ -10,7 +10,7 @@ from uncap.models.bundle import Caption
 from uncap.models.core.errors import InputError
 from uncap.models.wording.request import Request
 from uncap.pipelines.formats.addresses import files_at, is_address
-from uncap.pipelines.formats.captions import COCO, CSV, METADATA, Captions, as_text
+from uncap.pipelines.formats.captions import COCO, CSV, METADATA, Captions, as_text, review_of
 from uncap.pipelines.formats.columns import normal_name
 from uncap.pipelines.formats.edits import plainly
 from uncap.pipelines.formats.facts import named_images
@@ -113,12 +113,13 @@ class FilledTable:
                 f"{self.table.layout.platform} takes {most} characters here; ask for fewer words",
             )
         text = "" if status != "ok" else as_html(text) if target.html else text
-        status = "reviewed" if text and caption.reviewed else status
+        status = (text and review_of(caption)) or status
         before, _, after = request.framed("\0").partition("\0")
         kind = KEYWORDS if request.options["tags"] or caption.keywords_only else HTML if target.html else ""
         cells = (slot.image or "", text, status, reason, caption.confidence, origin, before, after)
         subject = slot.cell.subject
-        return Entry(*cells, request.options["style"] or "", target.column, subject.key, subject.picture, kind)
+        entry = Entry(*cells, request.options["style"] or "", target.column, subject.key, subject.picture, kind)
+        return entry._replace(length=request.options["length"] or "")
 
     def _fill(
         self, slots: Sequence[_Slot], made: Mapping[str, tuple[Target, Mapping[str, Caption]]], origins: Origins
@@ -136,7 +137,8 @@ class FilledTable:
                 new, offered = self._entry(slot, target, caption, origins.of(slot.image, caption)), caption.text
                 # A correction is final for all columns of its style, but a title is no description.
                 others = (plainly(value) for name, value in cell.row.items() if name != cell.column)
-                repeats = caption.reviewed and {plainly(caption.text), plainly(as_html(caption.text))} & {*others}
+                spellings = {plainly(caption.text), plainly(as_html(caption.text))} - {""}
+                repeats = caption.reviewed and spellings & {*others}
                 entry = entry if repeats and entry and entry.caption and not slot.outdated else new
             elif slot.outdated:
                 entry = None

@@ -30,9 +30,10 @@ from uncap.pipelines.formats.vocabulary import read_vocabulary
 from uncap.pipelines.formats.written import Record
 from uncap.pipelines.outputs.captions import Destinations, Outputs
 from uncap.pipelines.outputs.origins import Origins, ids_of
+from uncap.pipelines.outputs.release import Release
 from uncap.pipelines.outputs.sidecars import Author
 from uncap.pipelines.pages.pictures import Pictures
-from uncap.pipelines.pages.review import review
+from uncap.pipelines.pages.review import Background, review
 from uncap.pipelines.settings import Settings, gather
 from uncap.pipelines.stored.store import Store
 from uncap.pipelines.train.corpora import TextFiles, read_corpus
@@ -71,9 +72,18 @@ class _Command:
         self.limits, self.cluster = self.source.limits, self.source.cluster.at(options["address"])
         self.language = self.decoding.translate or recipe.corpus.language
         self.request = request_of(self.decoding, only(ModelOptions, options), self.limits)
-        files = (options["facts"], options["neutral_words"], options["vocabulary"])
+        files = (options["facts"], options["neutral_words"], options["vocabulary"], options["check"])
         self.inputs = inputs_of(options, sentences, *(one for one in files if isinstance(one, str | os.PathLike)))
         self.vocabulary = None if (file := maybe(options["vocabulary"])) is None else read_vocabulary(file, self.limits)
+        self.bundle = self.source.bundle if isinstance(self.source, Captioning) else None
+        check, max_error = maybe(options["check"]), options["max_error"]
+        self.release = Release.of(options["only"], check, max_error, self.bundle, self.limits)
+
+    def _background(self, shown: Listing | Store, facts: Mapping[str, Sequence[Fact]] | None) -> Background:
+        table = shown.source if isinstance(shown, Listing) and shown.from_table else None
+        if table is None and isinstance(self.options["facts"], str | os.PathLike):
+            table = at(self.options["facts"])
+        return Background(self.bundle, facts or {}, table, self.language)
 
     def _facts(self, shown: Listing | Store) -> Mapping[str, tuple[Fact, ...]] | None:
         """With --into, --facts may only name the table to fill."""
@@ -135,31 +145,35 @@ class _Command:
     def caption(self, subject: Listing | Location, shown: Listing | Store) -> Results:
         options = self.options
         flags = (options["sidecars"], options["xmp"], options["overwrite"], options["only_new"])
-        bundle = self.source.bundle if isinstance(self.source, Captioning) else None
-        author = Author.of(self.model, bundle, self.sentences is not None, options["vocabulary"], options["tags"])
+        self.release.require([self.request])
+        author = Author.of(self.model, self.bundle, self.sentences is not None, options["vocabulary"], options["tags"])
         to = Destinations(maybe(options["out"]), maybe(options["html"]), *flags, maybe(options["copies"]), author)
+        to = replace(to, release=self.release, background=self._background(shown, None))
         outputs, facts = Outputs(shown, to, self.limits, self.inputs), self._facts(shown)
         with outputs.opened(facts) as done, self.cluster:
             captioning = self._captioning(subject, [self.request])
             order = Order(self.request, facts or {}, done, detailed=to.html is not None)
             with self._captioned(captioning, order, subject, to.out) as captions:
-                outputs.write(captions, self.request, self.language)
-                yield from (_result(name, caption) for name, caption in captions)
+                released = outputs.write(captions, self.request, self.language)
+                yield from (_result(name, caption) for name, caption in released)
 
     def fill(self, subject: Listing | Location, shown: Listing | Store) -> Results:
         """The review page is about the first column."""
         table, page = table_to_fill(shown, self.options, self.limits, self.inputs), maybe(self.options["html"])
         targets, facts = targets_of(table, self.options, self.decoding, self.limits), self._facts(shown)
+        self.release.require([target.request for target in targets])
         origins, ids = Origins(shown, facts, self.limits), frozenset(ids_of(shown))
         with Record.of(table.out).claimed(table.out), self.cluster:
             orders = [
                 Order(target.request, facts or {}, ids - due, detailed=page is not None and target is targets[0])
                 for target, due in zip(targets, table.plan(targets, origins), strict=True)
             ]
-            with self._captioned_each(orders, subject, table.out) as each:
+            with self._captioned_each(orders, subject, table.out) as written:
+                each = [self.release(some, one.request, facts) for one, some in zip(targets, written, strict=True)]
                 table.write(targets, each, origins)
                 if page:
-                    page.write(review(each[0], Pictures(shown, self.limits), targets[0].request))
+                    background = self._background(shown, facts)
+                    page.write(review(written[0], Pictures(shown, self.limits), targets[0].request, background))
                 for target, captions in zip(targets, each, strict=True):
                     yield from (_result(name, caption) | {"column": target.column} for name, caption in captions)
 
