@@ -157,7 +157,10 @@ class MatchedRecipe(Recipe):
     corpus: CorpusConfig = CorpusConfig(tokens="subwords", max_words=200, max_vocabulary=3000, max_texts=200_000)
     matching: MatchingConfig = MatchingConfig(by="embeddings")
     pairing: MatchedConfig = MatchedConfig()
-    captioner: TransformerConfig = TransformerConfig(encoder_layers=0, feature_noise=0.5)
+    captioner: TransformerConfig = TransformerConfig(encoder_layers=0, dropout=0, sampled_softmax=128)
+    training: TrainingConfig = TrainingConfig(
+        epochs=3, max_epoch=18_000, batch_size=150, optimiser="muon", learning_rate=0.01, schedule="linear"
+    )
     decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
     reranking: RerankingConfig = RerankingConfig(
         sentences=50_000,

@@ -30,6 +30,8 @@ ADDED: dict[str, Any] = {
     "pairing.own_weight": 1.0,
     "pairing.real_share": 0.0,
     "pairing.voters": 0,
+    "captioner.sampled_softmax": None,
+    "training.optimiser": "adam",
     "corpus.cleaning": 1,
     "corpus.keep_contacts": False,  # Version 1 of the cleaning does not read it.
     "corpus.max_texts": None,
