@@ -19,6 +19,9 @@ from uncap.models.search.beams import Guide, beam_search
 from uncap.models.search.config import DecodingConfig
 from uncap.models.search.reranking import Reranker
 from uncap.models.text.blocking import BlockList
+from uncap.models.text.endings import Endings
+from uncap.models.text.redactions import has_mark
+from uncap.models.text.tokenizers import Words
 from uncap.models.text.vocabulary import UNKNOWN
 from uncap.models.text.words import split
 from uncap.models.vision.base import Features
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from uncap.models.detected.drafting import RegionNamer
 
 _STYLE_GUIDANCE = 1.0
+_SHORTEST_SENTENCE = 3
 _OWN_VOTE = 0.5  # A retrieved sentence agrees with itself in full, which says little.
 
 
@@ -105,7 +109,7 @@ class Drafter:
     def warm(self) -> None:
         """Builds now what the first caption would."""
         if len(self.datastore):
-            _ = self.reranker
+            _ = self.reranker, self.endings
 
     def _retrieved(self, features: Features, request: Request, known: Sequence[ImageFacts]) -> Retrieved:
         style, bias = self.steering.style(request), self.steering.bias(request, known)
@@ -126,24 +130,40 @@ class Drafter:
 
     def _proposed(self, batch: Retrieved, request: Request) -> list[Candidates]:
         """Each image's fullest candidates, whether or not it supports their words."""
-        decoding = self.steering.decoding(request)
-        found = (
-            self.search(batch.shown, decoding, batch.voters) if batch.shown else self._retrieve(batch.voters, decoding)
-        )
+        decoding, style, near = self.steering.decoding(request), self.steering.style(request), batch.voters
+        found = self.search(batch.shown, decoding, near) if batch.shown else self._retrieve(near, decoding, style)
+        if self.captioner and near and not isinstance(self.captioner.tokenizer, Words):
+            found = [self._whole(some, near, image, decoding, style) for image, some in enumerate(found)]
         return [
             some and some + self._offered(like, some, decoding) for some, like in zip(found, batch.like, strict=True)
         ]
 
+    def _whole(
+        self, found: Candidates, near: Neighbours, image: int, decoding: DecodingConfig, style: int
+    ) -> Candidates:
+        """Those that end as the corpus's sentences do. If none does, the image's nearest sentences stand in.
+
+        Texts of a word or two are offered in any case, since a captioner of sentences hardly ever writes one.
+        """
+        whole = [(text, score) for text, score in found if self.endings[style].is_whole(text, decoding.max_words)]
+        if whole and decoding.min_words >= _SHORTEST_SENTENCE:
+            return whole
+        [nearest] = self._retrieve(Neighbours(*(part[image, None] for part in near)), decoding, style)
+        short = (text for text, _ in nearest if len(split(text)) < _SHORTEST_SENTENCE)
+        return whole + [(text, whole[0][1]) for text in short] if whole else nearest
+
     def _offered(self, like: Candidates, found: Candidates, decoding: DecodingConfig) -> Candidates:
         """The corrections of like images, as candidates that are as likely as the best."""
         blocked, best = BlockList(decoding.blocked if like else ()), max((score for _, score in found), default=0.0)
-        return [(text, best) for text, _ in like if not blocked.hits(split(text))]
+        written = ((text, split(text)) for text, _ in like)
+        return [(text, best) for text, words in written if len(words) <= decoding.max_words and not blocked.hits(words)]
 
     def _ranked(
         self, found: Sequence[Candidates], batch: Retrieved, request: Request, known: Sequence[ImageFacts]
     ) -> list[Draft]:
         """The candidates, held to the length and style that are asked for, reranked, and worded for the user."""
         steering = self.steering
+        found = [[one for one in some if not has_mark(one[0])] for some in found]  # An older model has learned some.
         found = [
             steering.styled(steering.fitting(candidates, request), request) if candidates and shows else []
             for candidates, shows in zip(found, batch.visible, strict=True)
@@ -174,6 +194,11 @@ class Drafter:
         return Reranker(self.datastore.sentences, self.captioner.tokenizer if self.captioner else None)
 
     @cached_property
+    def endings(self) -> list[Endings]:
+        """Each style's."""
+        return Endings.of_styles(self.datastore.sentences, self.datastore.styles, len(self.datastore.style_names))
+
+    @cached_property
     def _style_biases(self) -> torch.Tensor:
         styles, count = self.datastore.styles, len(self.datastore.style_names)
         assert styles is not None
@@ -196,9 +221,13 @@ class Drafter:
         shortlist = self.reranker.shortlist(near, size) if near and size else None
         beams = beam_search(self.captioner, conditioning.to(device), decoding, bias, shortlist, guide)
         decode = self.captioner.tokenizer.decode
-        return [[(decode([t for t in b.tokens if t != UNKNOWN]), b.score) for b in image] for image in beams]
+        found = [[(decode([t for t in b.tokens if t != UNKNOWN]), b.score) for b in image] for image in beams]
+        if not near or conditioning.styles is None:
+            return found
+        endings = (self.endings[style] for style in conditioning.styles.tolist())
+        return [[(own.closed(text), score) for text, score in some] for own, some in zip(endings, found, strict=True)]
 
-    def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig) -> list[Candidates]:
+    def _retrieve(self, near: Neighbours | None, decoding: DecodingConfig, style: int) -> list[Candidates]:
         """The nearest sentences that are allowed, of the length that is asked for if there are any."""
         assert near
         blocked, found = BlockList(decoding.blocked), []
@@ -206,9 +235,9 @@ class Drafter:
             words = {
                 text: split(text) for text in map(self.datastore.sentences.__getitem__, numbers[weights > 0].tolist())
             }
-            allowed = [text for text in words if not blocked.hits(words[text])]
-            fitting = [text for text in allowed if decoding.min_words <= len(words[text]) <= decoding.max_words]
-            found.append([(text, 0.0) for text in (fitting or allowed)[: decoding.beams]])
+            allowed = [text for text in words if not (blocked.hits(words[text]) or has_mark(text))]
+            fitting = self.endings[style].within(allowed, decoding.min_words, decoding.max_words, decoding.beams)
+            found.append([(text, 0.0) for text in fitting])
         return found
 
     def _rerank(

@@ -17,7 +17,8 @@ from uncap.models.matched.writing import Subject, Writer
 from uncap.models.matching.base import ImageFeatures
 from uncap.models.matching.datastore import Neighbours
 from uncap.models.search.beams import Guide
-from uncap.models.search.config import DecodingConfig
+from uncap.models.search.config import MOST_WORDS, DecodingConfig
+from uncap.models.text.redactions import is_mark
 from uncap.models.text.words import located, split
 from uncap.models.vision.base import Features
 from uncap.models.wording.facts import unknown_columns
@@ -42,6 +43,7 @@ class MatchedDrafter(Drafter):
             seen = ImageFeatures(features, None, self.steering.bias(any_length, known))
         supports = self.support(seen, batch.like, self.reranking.caution)
         for support, about in zip(supports, known, strict=True):
+            support.allowed[self._marks] = False
             self._heed_facts(support, about)
         found = self._proposed(batch, request) if guessing else self._written(batch, request, supports)
         drafts = self._ranked(found, batch, request, known)
@@ -73,6 +75,11 @@ class MatchedDrafter(Drafter):
         support.state(word for fact in about.facts for word in fact.phrase)
 
     @cached_property
+    def _marks(self) -> list[int]:
+        """The lexicon's numbers of XXXX and the like, which older rules of cleaning left in the corpus."""
+        return [number for number, word in enumerate(self.support.lexicon.words) if is_mark(word)]
+
+    @cached_property
     def _writer(self) -> Writer:
         tokenizer = self.captioner.tokenizer if self.captioner else None
         return Writer(self.support.lexicon, self.phrasing, tokenizer, self.datastore.sentences)
@@ -85,11 +92,28 @@ class MatchedDrafter(Drafter):
             near = Neighbours(*(part[images] for part in voters)) if voters else None
             return self.search(batch.shown[images], config, near, guide)
 
+        fewest, most = min(request.decoding.min_words, decoding.min_words), decoding.max_words
+        endings = self.endings[self.steering.style(request)] if voters else None
         subjects = []
         for image, (support, like) in enumerate(zip(supports, batch.like, strict=True)):
             nearest = voters.sentences[image][voters.weights[image] > 0] if voters else torch.empty(0)
             subjects.append(Subject(support, nearest, [text for text, _ in self._offered(like, [], decoding)]))
-        return self._writer(subjects, search, decoding, min(request.decoding.min_words, decoding.min_words))
+        if not endings or most >= endings.long:
+            return self._writer(subjects, search, decoding, fewest)
+
+        def fitting_first(subject: Subject) -> Subject:
+            long = [len(split(self.datastore.sentences[number])) > most for number in subject.nearest.tolist()]
+            return subject._replace(nearest=subject.nearest[torch.tensor(long).argsort(stable=True)])
+
+        found = self._writer(list(map(fitting_first, subjects)), search, decoding, fewest)
+        found = [[one for one in some if endings.can_stop(one[0], most)] for some in found]
+        if not all(found):  # Where no whole sentence fits the limit, a longer one is shortened.
+            free = self._writer(subjects, search, decoding.model_copy(update={"max_words": MOST_WORDS}), fewest)
+            for some, longer, support in zip(found, map(dict, free), supports, strict=True):
+                telling = support.words(support.allowed & support.telling).keys()
+                starts = {} if some else endings.best_starts(longer, most)
+                some += [(start, longer[text]) for start, text in starts.items() if telling & split(start)]
+        return found
 
     def _supported_keywords(self, keywords: Sequence[str], support: Support) -> list[str]:
         """A model that keeps no sentences knows no phrases, and gives single words."""

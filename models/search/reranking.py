@@ -8,6 +8,7 @@ from torch import Tensor
 
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.matching.datastore import Neighbours
+from uncap.models.metrics.cider import ORDERS
 from uncap.models.search.consensus import Consensus, Votes
 from uncap.models.text.tokenizers import FIRST_TOKEN, Tokenizer, Words
 from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
@@ -84,7 +85,10 @@ class Reranker:
         most = max(1, *map(len, candidates))
         texts = (text for some in candidates for text in (*some, *[""] * (most - len(some))))
         words = Ragged.of(map(self._vocabulary.encode, map(split, texts)))
-        return self.consensus(words, neighbours.sentences, neighbours.weights)
+        votes = self.consensus(words, neighbours.sentences, neighbours.weights)
+        # Texts of a word or two have no longer n-grams to share, so CIDEr would never let them agree in full.
+        longer = words.lengths().view(-1, most, 1).maximum(self._words.lengths()[neighbours.sentences][:, None])
+        return votes._replace(cider=votes.cider * torch.where(longer < 3, ORDERS / longer.clamp(min=1), 1))
 
     def agreement_with(self, candidates: Sequence[str], references: Sequence[str]) -> Tensor:
         """(candidates, references): CIDEr against texts that the datastore lacks, perhaps with new words."""

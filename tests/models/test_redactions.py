@@ -66,11 +66,12 @@ def test_a_corpus_with_a_mark_in_every_sentence_is_not_lost():
     assert Corpus(texts, CorpusConfig()).sentences == ["Rides a horse.", "Walks a dog.", "在街上骑马。"]
 
 
-@pytest.mark.parametrize("guess", [False, True])
-def test_a_model_that_learned_the_marks_writes_none(guess, world):
+@pytest.mark.parametrize("kind", ["matched", "retrieval"])
+def test_a_model_that_learned_the_marks_writes_none(kind, world):
     """The older cleaning, which a stored run keeps, leaves them in."""
     marked = [f"A {c} {a} with a {t} XXXX on the {p}." for c, a, t, p in SCENES if a == "dog"] * 3
-    bundle = world.train("matched", {"corpus.cleaning": 2}, sentences=marked + [FORMS[1].format(*s) for s in SCENES])
+    bundle = world.train(kind, {"corpus.cleaning": 2}, sentences=marked + [FORMS[1].format(*s) for s in SCENES])
     assert any("XXXX" in sentence for sentence in bundle.datastore.sentences)
-    found = bundle.caption(world.images, Request.of(bundle.recipe.decoding, {"guess": guess}, keywords=True))
-    assert all(one.text and one.tags and "XXXX" not in one.text + " ".join(one.tags) for one in found)
+    for guess in (False, True):
+        found = bundle.caption(world.images, Request.of(bundle.recipe.decoding, {"guess": guess}, keywords=True))
+        assert all(one.text and one.tags and "XXXX" not in one.text + " ".join(one.tags) for one in found)
