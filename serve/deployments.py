@@ -1,8 +1,10 @@
 """The three deployments. Each only places a stage on Ray Serve; torch is imported by those that need it."""
 
 import asyncio
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import ray
 from fastapi import FastAPI
@@ -16,6 +18,9 @@ from uncap.serve.guards import Gate, is_loopback
 from uncap.serve.schemas import Declined, Extracted, Options, Result, Wanted
 from uncap.serve.service import Service
 from uncap.serve.web import create_app
+
+Stage = TypeVar("Stage", bound=Callable[[Any], list[Any]])
+Bundles = Mapping[str, tuple[str, list[dict[str, Any]]]]
 
 
 class _Replica:
@@ -32,77 +37,102 @@ class _Replica:
             self._unchecked = False
 
 
-def _prepare(threads: int) -> Any:
-    """Returns the replica's device."""
+def _use_threads(count: int) -> None:
     import torch
 
-    from uncap.models.core.devices import best_device
-
-    torch.set_num_threads(threads)
-    claim_gpus()
-    return best_device()
+    torch.get_num_threads()  # A thread's first use of torch would otherwise undo the next line.
+    torch.set_num_threads(count)
 
 
-class Vision(_Replica):
-    def __init__(
-        self, identities: list[dict[str, Any]], usual: list[Wanted], arguments: Arguments, threads: int
-    ) -> None:
-        from uncap.models.vision.base import VisionIdentity
-        from uncap.serve.stages import VisionStage
+class _Batched(Generic[Stage]):
+    """A stage on a thread of its own, which keeps one team of torch's threads warm."""
 
-        super().__init__()
-        models, settings = [VisionIdentity(**identity) for identity in identities], arguments.settings
-        self._stage = VisionStage(models, usual, arguments.precision, settings.limits, _prepare(threads))
-        self.extract.set_max_batch_size(settings.serve.batch)
+    def __init__(self, make: Callable[[], Stage], threads: int, batch: int) -> None:
+        thread = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        self.stage = thread.submit(make).result()
 
-    # Nobody waits for a batch to fill: it is whatever came in while the last one ran.
-    @serve.batch(batch_wait_timeout_s=0)
-    async def extract(self, images: list[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
-        return await asyncio.to_thread(self._stage, images)
+        async def run(items: list[Any]) -> list[Any]:
+            return await asyncio.wrap_future(thread.submit(self.stage, items))
+
+        # Nobody waits for a batch to fill: it is whatever came in while the last one ran.
+        self.run: Callable[[Any], Awaitable[Any]] = serve.batch(max_batch_size=batch, batch_wait_timeout_s=0)(run)
 
 
 class Captioner(_Replica):
-    async def __init__(  # type: ignore[misc]
-        self, bundle: str, vision: list[dict[str, Any]], batch: int, reload_seconds: float | None
-    ) -> None:
+    """`bundles` holds each model's place and vision models, by its name."""
+
+    async def __init__(self, bundles: Bundles, batch: int, reload_seconds: float | None) -> None:  # type: ignore[misc]
+        from uncap.models.core.devices import best_device
         from uncap.models.vision.base import VisionIdentity
         from uncap.serve.stages import CaptionerStage
 
         super().__init__()
-        self._stage = CaptionerStage(model_at(bundle), [VisionIdentity(**model) for model in vision], _prepare(1))
-        self.caption.set_max_batch_size(batch)
-        if reload_seconds:
+        claim_gpus()
+        self._captioners: dict[str, _Batched[CaptionerStage]] = {}
+        for name, (place, vision) in bundles.items():
+            make = partial(CaptionerStage, model_at(place), [VisionIdentity(**one) for one in vision], best_device())
+            self._captioners[name] = _Batched(make, 1, batch)
+        if reload_seconds and bundles:
             self._watching = asyncio.create_task(self._watch(reload_seconds))
 
     async def _watch(self, seconds: float) -> None:
         while True:
             await asyncio.sleep(seconds)
-            await asyncio.to_thread(self._stage.reload)
+            for captioner in self._captioners.values():
+                await asyncio.to_thread(captioner.stage.reload)
 
-    @serve.batch(batch_wait_timeout_s=0)
-    async def caption(self, requests: list[tuple[Extracted, Options]]) -> list[Result | Declined]:
-        return await asyncio.to_thread(self._stage, requests)
+    async def caption(self, name: str, extracted: Extracted, options: Options) -> Result | Declined:
+        result: Result | Declined = await self._captioners[name].run((extracted, options))
+        return result
 
-    async def styles(self) -> list[str]:
-        return self._stage.styles
+    async def styles(self, name: str) -> list[str]:
+        return self._captioners[name].stage.styles
+
+
+class Vision(Captioner):
+    """It writes the captions of its `bundles` itself, which spares their requests a hop."""
+
+    async def __init__(  # type: ignore[misc]
+        self,
+        identities: list[dict[str, Any]],
+        usual: list[Wanted],
+        bundles: Bundles,
+        arguments: Arguments,
+        threads: int,
+    ) -> None:
+        from uncap.models.core.devices import best_device
+        from uncap.models.vision.base import VisionIdentity
+        from uncap.serve.stages import VisionStage
+
+        models, config = [VisionIdentity(**identity) for identity in identities], arguments.settings.serve
+        await super().__init__(bundles, 4 * config.batch, config.reload_seconds)  # type: ignore[func-returns-value,misc]
+        make = partial(VisionStage, models, usual, arguments.precision, arguments.settings.limits, best_device())
+        self._vision = _Batched(make, threads, config.batch)
+
+    async def extract(self, name: str, image: bytes, wanted: Wanted, options: Options) -> Extracted | Result | Declined:
+        """The caption, if the model of this name is here."""
+        extracted: Extracted | Result = await self._vision.run((image, wanted))
+        if isinstance(extracted, Extracted) and name in self._captioners:
+            return await self.caption(name, extracted, options)
+        return extracted
 
 
 class _Handles:
     def __init__(self, vision: Any, captioners: Mapping[str, Any], wanted: Mapping[str, Wanted]) -> None:
-        self._vision, self._captioners, self._wanted, self.names = vision, captioners, wanted, list(captioners)
+        self._vision, self._captioners, self._wanted, self.names = vision, captioners, wanted, list(wanted)
         self._application = serve.get_replica_context().app_name
 
     async def caption(self, name: str, image: bytes, options: Options) -> Result | Declined:
         wanted = self._wanted[name] if options.regions else Wanted(self._wanted[name].models)
-        extracted = await self._vision.extract.remote((image, wanted))
-        if isinstance(extracted, Result):
-            return extracted
-        result: Result | Declined = await self._captioners[name].caption.remote((extracted, options))
+        outcome = await self._vision.extract.remote(name, image, wanted, options)
+        if isinstance(outcome, Extracted):
+            outcome = await self._captioners[name].caption.remote(name, outcome, options)
+        result: Result | Declined = outcome
         return result
 
     async def styles(self, name: str) -> list[str]:
         """Asked each time, since a bundle may be replaced."""
-        return list(await self._captioners[name].styles.remote())
+        return list(await self._captioners.get(name, self._vision).styles.remote(name))
 
     async def ready(self) -> bool:
         """A replica is running only once its constructor has loaded and warmed its model."""

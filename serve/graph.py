@@ -83,7 +83,7 @@ class Plan:
                 of,
                 name=name,
                 ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
-                max_ongoing_requests=2 * batch,  # The next batch gathers while one runs.
+                max_ongoing_requests=3 * batch,  # One batch gathers, one runs, and one may be captioned.
                 autoscaling_config=scaling | {"target_ongoing_requests": batch, "upscale_delay_s": 10},
                 max_surge_percent=100,
                 health_check_period_s=2,
@@ -92,17 +92,17 @@ class Plan:
         # A detector reserves under half of the cores that it uses, so that on a laptop its successor can start
         # beside it during an update. The most replicas are counted by the cores used.
         detector = deployment(Vision, "detector", 0.4 * threads, share, config.batch)
-        captioners = {
-            name: deployment(
-                Captioner, "captioner-" + re.sub(r"[^\w.-]", "-", name), 0, config.captioner_gpus, 4 * config.batch
-            ).bind(
-                given if is_hub_name(given := self.arguments.models[name]) else place.address,
-                [model.model_dump() for model in self.vision_for(name)],
-                4 * config.batch,
-                config.reload_seconds,
-            )
-            for name, place in self.bundles.items()
-        }
+        captioners, beside = {}, {}
+        for name, place in self.bundles.items():
+            address = given if is_hub_name(given := self.arguments.models[name]) else place.address
+            bundle = {name: (address, [model.model_dump() for model in self.vision_for(name)])}
+            # One GPU keeps many captioners busy, so there they stay apart.
+            if name in self.without_detector and not share and not config.captioner_gpus:
+                beside |= bundle
+            else:
+                title, batch = "captioner-" + re.sub(r"[^\w.-]", "-", name), 4 * config.batch
+                captioner = deployment(Captioner, title, 0, config.captioner_gpus, batch)
+                captioners[name] = captioner.bind(bundle, batch, config.reload_seconds)
         ingress = serve.deployment(
             Ingress,
             name="ingress",
@@ -112,7 +112,7 @@ class Plan:
             graceful_shutdown_timeout_s=config.timeout_seconds,
         )
         models = [model.model_dump() for model in self.vision]
-        extracting = detector.bind(models, list(self.wanted.values()), self.arguments, threads)
+        extracting = detector.bind(models, list(self.wanted.values()), beside, self.arguments, threads)
         return ingress.bind(extracting, captioners, self.wanted, self.without_detector, self.arguments, self.gate)
 
 

@@ -1,6 +1,7 @@
 """`uncap serve`: deploys the application, waits, and drains it when told to stop."""
 
 import logging
+import os
 import signal
 import socket
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from uncap.cluster.connection import Cluster
+from uncap.cluster.connection import Cluster, environment
 from uncap.cluster.resources import nodes_of
 from uncap.models.core.errors import InputError
 
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _APPLICATION = "uncap"
 _LOGGING = {"enable_access_log": False}  # The ingress writes its own, without the client's paths and queries.
+# By default Serve's controller, and the metrics of each process, wake ten times a second on the model's own cores.
+_PACE = {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5", "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000"}
 
 
 def _check_port(host: str, port: int) -> None:
@@ -77,7 +80,8 @@ def _watch_bundles(plan: "Plan", stop: threading.Event) -> None:
 def serve_until_stopped(
     arguments: Mapping[str, Any], settings: Mapping[str, Any], host: str, port: int, address: str | None
 ) -> None:
-    with Cluster(address) as cluster:
+    pace = {name: os.environ.get(name, value) for name, value in _PACE.items()}
+    with environment(pace), Cluster(address) as cluster:
         from ray import serve
 
         from uncap.serve.graph import Plan
