@@ -46,8 +46,15 @@ class Records:
 
 
 def read_records(
+    file: Location, limits: Limits, *, column: str | None = None, older: bool = False, **choice: Any
+) -> Records:
+    """The options are those of `records_of`."""
+    return records_of(read_columns(file, limits, column, older), file, column=column, older=older, **choice)
+
+
+def records_of(
+    columns: Columns,
     file: Location,
-    limits: Limits,
     *,
     column: str | None = None,
     split: str | None = None,
@@ -63,7 +70,6 @@ def read_records(
     `older` reads as versions 1 and 2 of `corpus.cleaning` did, for the runs that began with them.
     Of a shop's export, a `style` that is named after a column reads that column.
     """
-    columns = read_columns(file, limits, column, older)
     if not any(columns.values()):
         return Records()
     if not older and (shop := shop_in(columns)) and shop.texts:
@@ -136,7 +142,10 @@ def image_names(cell: Any) -> list[str]:
 def read_columns(file: Location, limits: Limits, column: str | None = None, older: bool = False) -> Columns:
     if file.is_folder():
         return sidecar_columns(file, limits)
-    data = read_bytes(file, limits)
+    return parse_columns(read_bytes(file, limits), file, limits, column, older)
+
+
+def parse_columns(data: bytes, file: Location, limits: Limits, column: str | None, older: bool = False) -> Columns:
     if data.startswith(PARQUET_MAGIC):
         return _from_rows(_parquet_rows(data, file, limits), file)
     text = to_text(data, file, limits)

@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress
@@ -28,6 +29,7 @@ from uncap.pipelines.formats.folders import HIDDEN, IMAGE, walk
 from uncap.pipelines.formats.ids import listed_among, match
 from uncap.pipelines.formats.labels import Labels, read_image_labels
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.pieces import NotInPieces, records_in_pieces
 from uncap.pipelines.formats.records import Record, Records, read_records, require_images
 from uncap.pipelines.formats.relationships import Relationships, read_relationships
 from uncap.pipelines.formats.sources import Listing, list_images
@@ -198,12 +200,21 @@ def find_terms(corpus: Corpus, kinds: TermKinds, limit: int, dictionary: Diction
     return foreign_terms(corpus, kinds, limit, dictionary, guess)
 
 
-def _sampled(records: list[Record], most: int | None) -> list[Record]:
+def _sampled(pieces: Iterable[Records], most: int | None, excluded: Callable[[str], bool]) -> Records:
     """Those whose texts have the lowest hashes, so that a file that grows keeps most of its sample."""
-    if most is None or len(records) <= most:
-        return records
-    hashes = np.fromiter((text_hash(record.text) for record in records), np.int64)
-    return list(compress(records, hashes <= np.unique(hashes)[:most][-1]))
+    sample, hashes = Records(), np.empty(0, np.int64)
+    for piece in pieces:
+        kept = [record for record in piece.kept if not any(map(excluded, record.image))]
+        sample.kept += kept
+        sample.skipped.update(piece.skipped)
+        sample.skipped["about excluded images (--exclude)"] += len(piece.kept) - len(kept)
+        if most is not None and len(sample.kept) > most:
+            unhashed = sample.kept[len(hashes) :]
+            hashes = np.append(hashes, np.fromiter((text_hash(record.text) for record in unhashed), np.int64))
+            low = hashes <= np.unique(hashes)[:most][-1]
+            sample.skipped["outside the sample (corpus.max_texts)"] += len(low) - int(low.sum())
+            sample.kept, hashes = list(compress(sample.kept, low.tolist())), hashes[low]
+    return sample
 
 
 def _folder_records(folder: Location, recipe: Recipe, limits: Limits, read_files: Callable[[], Records]) -> Records:
@@ -237,26 +248,26 @@ def _read_sentences(
 ) -> tuple[Corpus, list[Record], list[Record]]:
     """The corpus, and the records of --sentences and of --pairs that it was made of."""
     skipped = Counter[str]()
+    older, which = recipe.corpus.has_older_cleaning, {"split": files.split, "default_split": "train"}
+
+    def whole(file: Source, **choice: Any) -> Records:
+        if isinstance(file, GivenText):
+            return Records([Record(text.strip(), ()) for text in file.texts if text.strip()])
+        if isinstance(file, DescribedImages):
+            return _some_described(described_records(file.listing.images, recipe.corpus, limits), file)
+        plainly = partial(read_records, file, limits, older=older, **which, **choice)
+        return _folder_records(file, recipe, limits, plainly) if file.is_folder() and not older else plainly()
+
+    def sampled(file: Source, most: int | None, **choice: Any) -> Records:
+        if most and isinstance(file, Location) and not older:
+            with suppress(NotInPieces):
+                return _sampled(records_in_pieces(file, limits, **which, **choice), most, excluded)
+        return _sampled([whole(file, **choice)], most, excluded)
 
     def read(file: Source | None, most: int | None = None, **choice: Any) -> list[Record]:
-        if file is None:
-            return []
-        if isinstance(file, GivenText):
-            records = Records([Record(text.strip(), ()) for text in file.texts if text.strip()])
-        elif isinstance(file, DescribedImages):
-            records = _some_described(described_records(file.listing.images, recipe.corpus, limits), file)
-        else:
-            older = recipe.corpus.has_older_cleaning
-            plainly = partial(
-                read_records, file, limits, split=files.split, default_split="train", older=older, **choice
-            )
-            records = _folder_records(file, recipe, limits, plainly) if file.is_folder() and not older else plainly()
-        kept = [record for record in records.kept if not any(map(excluded, record.image))]
+        records = Records() if file is None else sampled(file, most, **choice)
         skipped.update(records.skipped)
-        skipped["about excluded images (--exclude)"] += len(records.kept) - len(kept)
-        sample = _sampled(kept, most)
-        skipped["outside the sample (corpus.max_texts)"] += len(kept) - len(sample)
-        return sample
+        return records.kept
 
     styles = files.sentences if isinstance(files.sentences, Mapping) else {"": files.sentences}
     by_style = {
