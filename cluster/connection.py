@@ -40,6 +40,8 @@ _OWN_CLUSTER = {
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
+_KEPT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TOP_PAD_": str(128 << 20)}
+"""Without these, glibc hands a step's tensors back to the kernel, and the next step faults their pages in again."""
 
 
 @contextmanager
@@ -153,13 +155,18 @@ class Cluster:
         """`gpus` is each worker's share of one, if the user has named it."""
         self.address, self.gpus, self.wait_seconds = named_address(address), gpus, wait_seconds
         self.refused_a_gpu = False
-        self._connected = False
+        self._connected = self._started = False
         self._undo = ExitStack()
 
     @property
     def joins(self) -> bool:
         """Whether the cluster is there already, and so may have other nodes."""
         return self.address is not None or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+
+    @property
+    def is_own(self) -> bool:
+        """Whether uncap starts it, or has, for this command alone."""
+        return self._started or not self.joins
 
     @property
     def on_loopback(self) -> bool:
@@ -175,7 +182,7 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._connected = False
+        self._connected = self._started = False
         self._undo.close()
 
     def connect(self) -> None:
@@ -184,7 +191,7 @@ class Cluster:
         self._connected = True
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             return
-        own = self.address is None
+        own = self._started = self.address is None
         if self.address:
             check_reachable(self.address)
         log.info("Starting Ray on this machine." if own else f"Joining Ray at {self.address}.")
@@ -227,6 +234,6 @@ class Cluster:
         home = Path(self._undo.enter_context(tempfile.TemporaryDirectory(prefix="uncap-ray-")))
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         self._undo.enter_context(_token())
-        workers = {"HOME": str(Path.home())}
+        workers = {name: os.environ.get(name, size) for name, size in _KEPT_MEMORY.items()} | {"HOME": str(Path.home())}
         with environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}):
             return ray.init("local", include_dashboard=False, runtime_env={"env_vars": workers}, **options)

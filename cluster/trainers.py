@@ -17,6 +17,7 @@ import psutil
 import ray
 import ray.train
 import torch
+from ray import cloudpickle
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from torch import distributed
@@ -119,13 +120,14 @@ def _fit(
     train: Callable[[torch.device], None], one_machine: bool, workers: Workers, record: Record | None
 ) -> list[str] | Exception:
     """The workers' nodes, or an error that a restart would only meet again."""
+    packed = cloudpickle.dumps(train)  # Or Ray Train's controller, which starts first, would import all that it uses.
 
     def loop() -> list[str] | Exception:
         nodes = [ray.util.get_node_ip_address()] * workers.count
         if workers.count > 1:
             distributed.all_gather_object(nodes, nodes[0])
         try:
-            train(get_device())
+            cloudpickle.loads(packed)(get_device())
         except (ValueError, Outage) as error:
             return error
         return nodes

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import psutil
 import torch
 
 from uncap.cluster.claims import claimed
@@ -13,10 +15,12 @@ from uncap.cluster.preflight import check_nodes
 from uncap.cluster.resources import Workers, nodes_of, training_workers
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
+from uncap.models.core.threads import at_once
 from uncap.models.detected.classifier import folded
 from uncap.models.detected.scoring import Scorer
 from uncap.models.matching.base import Embeddings
 from uncap.models.methods import Recipe
+from uncap.models.training.examples import Examples
 from uncap.models.vision_models import kind_of
 from uncap.pipelines.extract.stage import bring_up_to_date
 from uncap.pipelines.formats.limits import Limits
@@ -89,6 +93,12 @@ def plan_workers(cluster: Cluster, wanted: int | None) -> Workers:
     return training_workers(nodes_of(cluster, wanted), wanted, cluster.gpus)
 
 
+def _needs_no_workers(cluster: Cluster) -> bool:
+    """Whether this process, which has loaded the encoder, can keep all of the cluster busy with sentences."""
+    has_gpu = cluster.gpus or (cluster.gpus is None and torch.cuda.is_available())
+    return cluster.is_own and not has_gpu and at_once(torch.device("cpu")) >= (psutil.cpu_count(logical=False) or 1)
+
+
 def prepare(
     images: TrainingImages,
     text: Text,
@@ -111,7 +121,8 @@ def prepare(
         if "embeddings" not in recipe.needs:
             grounded.require_overlap()
     if "embeddings" in recipe.needs and embeddings is None:
-        embeddings = embed(images, text, recipe.matching, cluster)
+        here = cluster is None or _needs_no_workers(cluster)
+        embeddings = embed(images, text, recipe.matching, None if here else cluster)
     return Prepared(text, images, grounded, embeddings)
 
 
@@ -158,16 +169,18 @@ def train(
     if prepared.grounded:
         write_terms(text.terms, run.location / TERMS)
     job = TrainingJob(folder, partial(recipe.begin_training, prepared.spec(recipe)), recipe.training, run.write_history)
-    examples, weights, history = None, None, History()
+    examples, history = None, History()
     if planned:
         examples = job.examples(lambda bank: prepared.examples(recipe, bank, cluster))
         if (coverage := examples.pairs.coverage) >= 0:
             log.info(f"Object coverage: the training inputs show {coverage:.0%} of the objects that are named.")
         log.info(f"Training {recipe.method} on {count(len(examples.training.unique()), 'sentence')}, on {planned}.")
-        weights, history = job.run(examples, cluster, planned)
+        bundle, history = _trained(job, examples, prepared, recipe, cluster, planned)
         run.write_history(history)
+    else:
+        bundle = prepared.assemble(recipe, None, {})
     facts = {"run": key, "last_epoch": history[-1] if history else {}} | prepared.facts(examples)
-    bundle = prepared.calibrated(prepared.assemble(recipe, weights, facts))
+    bundle = prepared.calibrated(replace(bundle, facts=bundle.facts | facts))
     blind = blind_spots(bundle, images.sample(_REPORTED_IMAGES))
     (run.location / REPORT).write(report(run.location.name, bundle, history, prepared, examples, blind))
     put(bundle)  # Last, because it marks the run finished.
@@ -176,6 +189,20 @@ def train(
     if finding := mostly_declined(blind.declined if blind else None):
         log.warning(" ".join(finding))
     log.info(f"The model is in {run.model}, and {run.location / REPORT} shows what it learned.")
+
+
+def _trained(
+    job: TrainingJob, examples: Examples, prepared: Prepared, recipe: Recipe, cluster: Cluster, workers: Workers
+) -> tuple[Bundle, History]:
+    """The rest of the bundle depends on no weight. It is built while Ray Train starts, which leaves cores idle."""
+    untrained = recipe.build_captioner(prepared.spec(recipe)).learned()
+    with ThreadPoolExecutor(1) as beside:
+        assembling = beside.submit(prepared.assemble, recipe, untrained, {})
+        weights, history = job.run(examples, cluster, workers)
+    bundle = assembling.result()
+    assert bundle.captioner
+    bundle.captioner.load_learned(weights)
+    return bundle, history
 
 
 def _reassembled(older: Bundle, images: TrainingImages, text: Text, recipe: Recipe, cluster: Cluster) -> Bundle:
