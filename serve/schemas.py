@@ -125,6 +125,7 @@ class Result(BaseModel):
     caption: str = Field(default="", description="Empty where nothing was read, detected or supported.")
     score: float | None = Field(default=None, description="Ranks one image's captions; it is not a probability.")
     confidence: float = Field(default=0, description="From 0 to 1: the chance that the caption has no false claim.")
+    reviewed: bool = Field(default=False, description="Whether a person has approved or corrected the caption.")
     words: list[Word] = Field(default=[], description="The caption's words that claim something, in its order.")
     tags: list[str] = Field(default=[], description="The keywords one by one, if they were asked for.")
     alternatives: list[Alternative] = []

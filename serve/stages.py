@@ -103,6 +103,7 @@ def _result(caption: Caption, image: Extracted, options: Options) -> Result:
         caption=caption.text,
         score=caption.score,
         confidence=caption.confidence,
+        reviewed=caption.reviewed,
         words=[Word(word=word, support=support) for word, support in caption.words],
         tags=caption.tags,
         alternatives=[
