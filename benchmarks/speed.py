@@ -26,7 +26,7 @@ from uncap.models.methods import Recipe, make_recipe
 from uncap.models.search.config import DecodingConfig
 from uncap.models.vision_models import identify, identify_encoder
 from uncap.models.wording.request import Request
-from uncap.pipelines.extract.worker import ShardExtractor
+from uncap.pipelines.extract.worker import ShardExtractor, extract_files
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, list_images
 from uncap.pipelines.stored.bundles import write_bundle
@@ -41,7 +41,8 @@ def extraction(ours: ShardExtractor, images: list[ImageFile]) -> Iterator[Line]:
     detector, files = ours.model, [image.file.local for image in images]
     sizes = (768, detector.identity.size)
     baselines = [partial(plain.Extraction(detector.folder, size, DEVICE), files) for size in sizes]
-    *theirs, taken = seconds(*baselines, partial(ours, images))
+    # A worker would know the files again, and skip them.
+    *theirs, taken = seconds(*baselines, lambda: list(extract_files(detector, images, Limits())))
     for size, other in zip(sizes, theirs, strict=True):
         yield f"extraction, against transformers at {size} px", "images/s", len(files) / other, len(files) / taken
     yield (
