@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -75,7 +76,7 @@ def offline(model: Path, files: list[Path], precision: str) -> tuple[list[str], 
 
 
 def processor_seconds(process: psutil.Process) -> Counter[str]:
-    """So far, of the vision replicas, the captioners, and all the rest of the service."""
+    """So far, of the vision replicas, any captioners apart from them, and all the rest of the service."""
     used = Counter[str]()
     for one in (process, *process.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
@@ -116,11 +117,13 @@ def refusals(port: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--images", type=Path, required=True, help="a folder; its first 100 files are used")
+    parser.add_argument("--images", type=Path, required=True, help="a folder")
+    parser.add_argument("--count", type=int, default=192, help="how many of its files are used")
+    parser.add_argument("--overload", type=int, default=60, help="seconds at ten times capacity; 0 for none")
     parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
     logging.basicConfig()
-    files = sorted(arguments.images.iterdir())[:100]
+    files = sorted(arguments.images.iterdir())[: arguments.count]
     images = [file.read_bytes() for file in files]
     print(processor())
     expected, detecting = offline(arguments.model, files, arguments.precision)
@@ -139,23 +142,22 @@ def main() -> None:
 
         caption(images[0])
         # Turn about, so that a drift in the machine's speed falls on both.
-        turns = [
-            (timed(caption, image), timed(model.caption, image)[0] if n % 3 == 0 else None)
-            for n, image in enumerate(images)
-        ]
+        turns = [(timed(caption, image), timed(partial(model.caption, guess=True), image)[0]) for image in images[1:50]]
         before = processor_seconds(process)
         with ThreadPoolExecutor(16) as pool:
             took, together = timed(lambda: list(pool.map(caption, images)))
         used = processor_seconds(process) - before
         print("Processor time:", ", ".join(f"{part} {time / used.total():.0%}" for part, time in used.items()))
-        for name, got in (("one at a time", [text for (_, text), _ in turns]), ("16 at once", together)):
-            print(f"Same captions, {name}: {sum(map(str.__eq__, got, expected))} of {len(files)}")
+        alone = [text for (_, text), _ in turns]
+        for name, got, wanted in (("one at a time", alone, expected[1:]), ("16 at once", together, expected)):
+            print(f"Same captions, {name}: {sum(map(str.__eq__, got, wanted))} of {len(got)}")
         rate = len(images) / took
         print(f"Images a second: {rate:.2f} served, {offline_rate:.2f} offline: {rate / offline_rate:.0%}")
-        served, here = median(took for (took, _), _ in turns), median(took for _, took in turns if took)
+        served, here = median(took for (took, _), _ in turns), median(took for _, took in turns)
         print(f"Median latency: {served:.3f} s served, {here:.3f} s in process: {served / here:.2f}×")
         refusals(port)
-        overload(port, process, images[0], 10 * rate, 60)
+        if arguments.overload:
+            overload(port, process, images[0], 10 * rate, arguments.overload)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """What Ray costs and gains on two cores: Ray Data beside a plain loop, and two trainers beside one.
 
-Every process has one thread. Rates leave out start-up, and the sides take turns, since machines drift.
+Every process has one thread. Times leave out start-up. In embedding the sides take turns, since machines drift.
 """
 
+import json
 import multiprocessing
 import os
 import tempfile
@@ -23,6 +24,8 @@ from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
 from uncap.models.encoders.base import EncoderConfig
+from uncap.models.methods import Recipe
+from uncap.models.pairing.conditioning import CaptionerSpec
 from uncap.models.vision_models import identify_encoder
 from uncap.pipelines.extract.worker import ShardExtractor
 from uncap.pipelines.formats.limits import Limits
@@ -30,7 +33,8 @@ from uncap.pipelines.formats.sources import list_images
 from uncap.pipelines.train.embed import JOB, Embedder
 from uncap.pipelines.train.jobs import TrainingJob
 
-SHARD, STEPS = 32, 200
+SHARD = 32
+SAME_LOSS = 0.01  # About what two seeds differ by.
 MakeWorker = Callable[[], Callable[[Any], object]]
 
 
@@ -87,35 +91,49 @@ def idle_share() -> float:
     return (after - before) / (end - start) / 2
 
 
-def training_rate(job: TrainingJob, device: torch.device) -> float:
+def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device: torch.device) -> float:
+    """Gives its seconds. It leaves those and its held-out loss, which is measured in the batches of the job's own settings."""
     torch.set_num_threads(1)
-    training = job.begin(job.examples(), device)
-    times = [time.monotonic() for _ in training.steps(100 + STEPS)]  # The first steps compile their kernels.
-    return STEPS * job.config.batch_size / (times[-1] - times[99])
+    training, start = recipe.begin_training(spec, job.examples(), device), time.monotonic()
+    for _ in training.steps():
+        pass
+    seconds, training.config = time.monotonic() - start, job.config
+    loss = training.held_out()["held_out_loss"]
+    if not training.rank:
+        job.status.write(json.dumps([seconds, loss]).encode())
+    return seconds
 
 
-def timed_training(job: TrainingJob, device: torch.device) -> None:
-    job.status.write(str(training_rate(job, device)).encode())
-
-
-def on_ray_train(data: DataSet, folder: Location) -> Iterator[Line]:
+def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> None:
+    """Two trainers share the usual batch, and then keep a whole one each, for as long as reaches one trainer's loss."""
     data.require("encoder")
-    row, rates = Row(data, {}), dict[int | None, list[float]]({1: [], 2: [], None: []})
-    recipe, prepared = row.recipe, RowRunner().prepared(row)
-    job = TrainingJob(folder, partial(recipe.begin_training, prepared.spec(recipe)), recipe.training)
-    job.examples(partial(prepared.examples, recipe))
+    recipe, prepared = (row := Row(data, settings)).recipe, RowRunner().prepared(row)
+    spec, usual = prepared.spec(recipe), recipe.training
+    job = TrainingJob(folder, partial(recipe.begin_training, spec), usual)
+    size, times = usual.epoch_size(len(job.examples(partial(prepared.examples, recipe)).training)), list[float]()
+    print("| trainers | batch | sentences | held-out loss | seconds | share of the first |\n" + "|---" * 6 + "|")
     with Cluster() as cluster:
         cluster.connect()
         from uncap.cluster.trainers import run_on_trainers
 
-        for count in (1, 2, None, None, 2, 1):
-            if count:
-                run_on_trainers(partial(timed_training, job), True, Workers(count, 1, 0), 60)
-                rates[count].append(float(job.status.read()))
-            else:
-                rates[count].append(sum(in_two_processes(partial(training_rate, job), [torch.device("cpu")] * 2)))
-    yield "two trainers, against one", "sentences/s", mean(rates[1]), mean(rates[2])
-    yield "two unconnected processes, against one trainer", "sentences/s", mean(rates[1]), mean(rates[None])
+        def loss_of(count: int, batches: int, longer: float = 1) -> float:
+            epoch, batch = round(size * longer), batches * usual.batch_size
+            changes = {"training.min_epoch": epoch, "training.max_epoch": epoch, "training.batch_size": batch}
+            run_on_trainers(
+                partial(timed_training, job, recipe.with_settings(changes), spec), True, Workers(count, 1, 0), 60
+            )
+            seconds, loss = json.loads(job.status.read())
+            times.append(seconds)
+            figures = f"{epoch * usual.epochs:,} | {loss:.3f} | {seconds:.1f} | {seconds / times[0]:.2f}"
+            print(f"| {count} | {batch} | {figures} |", flush=True)
+            return float(loss)
+
+        wanted = loss_of(1, 1) + SAME_LOSS
+        loss_of(2, 1)
+        enough = next((longer for longer in (1.15, 1.3, 1.5) if loss_of(2, 2, longer) <= wanted), 1.5)
+        loss_of(1, 2, enough)  # What the larger batch gains by itself.
+    apart = in_two_processes(partial(timed_training, job, recipe, spec), [torch.device("cpu")] * 2)
+    print(f"\nTwo unconnected trainers each take {mean(apart):.1f} s, so at best {mean(apart) / 2 / times[0]:.2f}.")
 
 
 def measure(data: DataSet, folder: Location) -> Iterator[Line]:
@@ -125,15 +143,20 @@ def measure(data: DataSet, folder: Location) -> Iterator[Line]:
     sentences = data.path("sentences").read_text().splitlines()
     yield on_ray_data("sentences", partial(Embedder, encoder), sentences[: 4 * JOB], JOB)
     yield "the cores that Ray leaves, while its jobs sleep", "cores", 2, 2 * (1 - idle_share())
-    yield from on_ray_train(data, folder / "training")
 
 
 def main() -> None:
     parser = parser_with_sets(__doc__)
+    parser.add_argument("what", choices=["embedding", "training"])
     parser.add_argument("set")
+    parser.add_argument("--with", dest="more", nargs="+", default=[], metavar="KEY=VALUE", help="for training")
     arguments = parser.parse_args()
+    data, settings = read_sets(arguments)[arguments.set], dict(one.split("=") for one in arguments.more)
     with tempfile.TemporaryDirectory() as folder:
-        print_table(measure(read_sets(arguments)[arguments.set], Location.of(folder)))
+        if arguments.what == "training":
+            on_ray_train(data, Location.of(folder), settings)
+        else:
+            print_table(measure(data, Location.of(folder)))
 
 
 if __name__ == "__main__":

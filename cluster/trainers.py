@@ -117,7 +117,7 @@ def _recorded(record: Record | None, folder: Path) -> Iterator[None]:
 
 
 def _fit(
-    train: Callable[[torch.device], None], one_machine: bool, workers: Workers, record: Record | None
+    train: Callable[[torch.device], object], one_machine: bool, workers: Workers, record: Record | None
 ) -> list[str] | Exception:
     """The workers' nodes, or an error that a restart would only meet again."""
     packed = cloudpickle.dumps(train)  # Or Ray Train's controller, which starts first, would import all that it uses.
@@ -161,7 +161,7 @@ def _fit(
 
 
 def run_on_trainers(
-    train: Callable[[torch.device], None],
+    train: Callable[[torch.device], object],
     one_machine: bool,
     workers: Workers,
     wait: float,

@@ -62,6 +62,11 @@ def test_http_gives_the_captions_of_the_api_sixteen_at_once(method, server, tiny
     assert [reply.json()["results"][0]["caption"] for reply in replies] == wanted
 
 
+def test_only_a_model_with_a_detector_has_a_captioner_apart(server):
+    titles = " ".join(part for process in server.family() for part in process.cmdline())
+    assert "uncap:captioner-by-terms" in titles and "uncap:captioner-matched" not in titles
+
+
 def test_the_hugging_face_client(server, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
