@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from uncap.cluster.storage import Location
@@ -12,6 +13,7 @@ from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.people import COORDINATES, People
 from uncap.pipelines.formats.photos import Photo, read_photos
 from uncap.pipelines.formats.sources import ImageFile, Listing, named_files
+from uncap.pipelines.formats.variants import SharedFacts
 from uncap.pipelines.progress import count
 from uncap.pipelines.stored.store import Store
 
@@ -117,12 +119,20 @@ def with_file_facts(
     for image, row, single in zip(subject.images, rows, facts_of(singles), strict=True):
         given = (facts or {}).get(image.id, ())
         listed = [Fact(stated({name: one})[name], Column(name=name)) for name in _LISTS for one in row.get(name, ())]
-        unique = dict[str, Fact]()
-        for fact in (*given, *single, *listed):
-            unique.setdefault(fact.value.casefold(), fact)
-        joined[image.id] = all_facts = Facts(unique.values())
-        all_facts.unknown = unknown_columns(given) + unknown_columns(single)
+        joined[image.id] = _together(given, single, listed)
+        if isinstance(given, SharedFacts):
+            variants = {label: _together(own, single, listed) for label, own in given.variants.items()}
+            joined[image.id] = SharedFacts.of(joined[image.id], variants, given.rows, given.differing)
     return joined
+
+
+def _together(*sources: Sequence[Fact]) -> tuple[Fact, ...]:
+    unique = dict[str, Fact]()
+    for fact in chain(*sources):
+        unique.setdefault(fact.value.casefold(), fact)
+    facts = Facts(unique.values())
+    facts.unknown = tuple(chain(*map(unknown_columns, sources)))
+    return facts
 
 
 def facts_in_files(images: Sequence[Any], use: Sequence[str] | str, language: str) -> list[tuple[Fact, ...]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property, lru_cache
@@ -26,13 +27,14 @@ from uncap.models.wording.facts import Fact, facts_of
 from uncap.models.wording.options import ModelOptions
 from uncap.models.wording.request import ImageFacts, Request
 from uncap.pipelines.caption.file_facts import facts_in_files
-from uncap.pipelines.caption.requests import facts_by_image, request_of
+from uncap.pipelines.caption.requests import ColumnsAsked, columns_asked, facts_by_image, options_of, request_of
 from uncap.pipelines.formats.captions import words_of
 from uncap.pipelines.formats.facts import used
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.objects import content_of, image_column, is_one_image, name_of, undecoded
 from uncap.pipelines.formats.sources import fingerprint
 from uncap.pipelines.formats.text import require_file
+from uncap.pipelines.formats.variants import SharedFacts
 from uncap.pipelines.stored.bundles import bundle_files, parse_bundle
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor | Mapping[str, Any]
@@ -87,21 +89,37 @@ class Model:
         The caption is empty where nothing was detected or its confidence is too low, and an unreadable image raises
         ValueError. With `details`, each image gets a dict with its status instead, and none fails another.
         """
-        request, one = (
-            request_of(self._bundle.recipe.decoding, options, Limits(), keywords=details),
-            is_one_image(images),
-        )
-        self._bundle.check(request)
-        listed: Iterable[Any] = [images] if one else undecoded(images)
+        found = [each for [each] in self._results(images, options, [options], details)]
+        return found[0] if is_one_image(images) else found
+
+    def describe(
+        self, images: Any, columns: ColumnsAsked, *, details: bool = False, **options: Unpack[ModelOptions]
+    ) -> Any:
+        """Several captions of an image by their names, from one pass of the encoder; for several images, a list.
+
+        `columns` has each one's own options, as in {"title": {"length": "short"}, "text": {"length": "paragraph"}}.
+        """
+        asked = {name: options_of(name, own, options) for name, own in columns_asked(columns)}
+        results = self._results(images, options, list(asked.values()), details)
+        found = [dict(zip(asked, each, strict=True)) for each in results]
+        return found[0] if is_one_image(images) else found
+
+    def _results(
+        self, images: Any, known: ModelOptions, asked: Sequence[ModelOptions], details: bool
+    ) -> Iterator[list[Any]]:
+        """Each image's, for each set of options."""
+        recipe = self._bundle.recipe
+        requests = [request_of(recipe.decoding, options, Limits(), keywords=details) for options in asked]
+        for request in requests:
+            self._bundle.check(request)
+        listed: Iterable[Any] = [images] if is_one_image(images) else undecoded(images)
         facts: Iterable[tuple[Fact, ...]] = repeat(())
-        if options.get("facts") is not None:
-            facts = _facts(listed := list(listed), options)
-        elif use := options.get("use"):
-            language = request.decoding.translate or self._bundle.recipe.corpus.language
-            facts = facts_in_files(listed := list(listed), use, language)
-        found = self._captions(zip(listed, facts, strict=False), request, strict=not details)
-        results = [_details(*result) if details else result[0].text * (result[0].status == "ok") for result in found]
-        return results[0] if one else results
+        if known.get("facts") is not None:
+            facts = _facts(listed := list(listed), known)
+        elif use := known.get("use"):
+            facts = facts_in_files(listed := list(listed), use, recipe.decoding.translate or recipe.corpus.language)
+        for captions, size in self._captions(zip(listed, facts, strict=False), requests, strict=not details):
+            yield [_details(one, size) if details else one.text * (one.status == "ok") for one in captions]
 
     def __call__(self, batch: Mapping[str, Any], column: str | None = None, **options: Any) -> dict[str, Any]:
         """For `map_batches`: the batch with a caption, a status and a confidence. `use` names its columns of facts."""
@@ -138,16 +156,17 @@ class Model:
             raise
 
     def _captions(
-        self, images: Iterable[tuple[Any, tuple[Fact, ...]]], request: Request, strict: bool
-    ) -> Iterator[tuple[Caption, tuple[int, int] | None]]:
+        self, images: Iterable[tuple[Any, tuple[Fact, ...]]], requests: Sequence[Request], strict: bool
+    ) -> Iterator[tuple[list[Caption], tuple[int, int] | None]]:
         models = self._vision
         outcomes = (self._outcome(number, *image, strict) for number, image in enumerate(images, 1))
         while batch := list(islice(outcomes, BATCH)):
             read = [outcome for outcome in batch if isinstance(outcome, _Read)]
             found = (model.extract([one.pixels[side] for one in read]) for side, model in enumerate(models.values()))
             features = [dict(zip(models, image, strict=True)) for image in zip(*found, strict=True)]
-            captions = iter(self._bundle.caption(features, request, [one.known for one in read]))
-            yield from ((next(captions), one.size) if isinstance(one, _Read) else (one, None) for one in batch)
+            each = [iter(self._bundle.caption(features, request, [one.known for one in read])) for request in requests]
+            for one in batch:
+                yield (list(map(next, each)), one.size) if isinstance(one, _Read) else ([one] * len(each), None)
 
 
 @lru_cache(maxsize=1)
@@ -167,12 +186,23 @@ def _facts(images: Sequence[Any], options: ModelOptions) -> list[tuple[Fact, ...
         if not any(names):
             raise InputError("these images have no names to find their facts by. Give a list with a dict for each.")
         found = facts_by_image(list(dict.fromkeys(names)), options, None, Limits())
-        return [found[name] for name in names]
+        return list(_row_by_row(names, found))
     rows = [given] * len(images) if isinstance(given, Mapping) else [row or {} for row in given or ()]
     if len(rows) != len(images) or not all(isinstance(row, Mapping) for row in rows):
         raise InputError(f"there are {len(images):,} images. Give facts as a table, or as a list of as many dicts.")
     names = used(list({name: None for row in rows for name in row}), [use] if isinstance(use, str) else use, "facts")
     return facts_of([{name: row.get(name) for name in names or row} for row in rows])
+
+
+def _row_by_row(names: Sequence[str], found: Mapping[str, tuple[Fact, ...]]) -> Iterator[tuple[Fact, ...]]:
+    """An image that is given once for each of its rows in the table gets each row's facts in turn."""
+    times, seen = Counter(names), Counter[str]()
+    for name in names:
+        facts = found[name]
+        if isinstance(facts, SharedFacts) and len(facts.rows) == times[name]:
+            facts = facts.variants[facts.rows[seen[name]]]
+        yield facts
+        seen[name] += 1
 
 
 def _details(caption: Caption, size: tuple[int, int] | None) -> Details:

@@ -11,10 +11,14 @@ from uncap.models.core.options import declared
 from uncap.models.search.config import DecodingConfig
 from uncap.models.wording.facts import Fact
 from uncap.models.wording.options import CaptionOptions, KnownOptions, ModelOptions
-from uncap.models.wording.request import Request
+from uncap.models.wording.request import Request, checked
+from uncap.pipelines.formats.columns import normal_name
 from uncap.pipelines.formats.facts import facts_for, read_facts, used
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.terms import read_replacements
+
+ColumnsAsked = str | Sequence[str] | Mapping[str, Mapping[str, Any] | None]
+_KEYWORD_COLUMNS = ("tags", "keywords")
 
 
 def request_of(decoding: DecodingConfig, options: ModelOptions, limits: Limits, keywords: bool = False) -> Request:
@@ -55,13 +59,22 @@ def _with_options(word: str) -> tuple[str, dict[str, Any]]:
     return column, {name.replace("-", "_"): value if equals else True for name, equals, value in pairs}
 
 
-def columns_asked(
-    into: str | Sequence[str] | Mapping[str, Mapping[str, Any] | None],
-) -> list[tuple[str, dict[str, Any]]]:
-    """Each column that --into names, with the options that are its own."""
-    words = [into] if isinstance(into, str) else into
+def columns_asked(columns: ColumnsAsked) -> list[tuple[str, dict[str, Any]]]:
+    """Each column that --into or --add names, with the options that are its own."""
+    words = [columns] if isinstance(columns, str) else columns
     if isinstance(words, Mapping) and all(isinstance(own, Mapping | None) for own in words.values()):
-        return [(column, dict(own or {})) for column, own in words.items()]
-    if isinstance(words, Mapping) or not all(isinstance(word, str) for word in words):
-        raise InputError('into must be a column, a list of them, or a dict such as {"Title": {"length": "short"}}.')
-    return list(map(_with_options, words))
+        found = [(str(column), dict(own or {})) for column, own in words.items()]
+    elif isinstance(words, Mapping) or not all(isinstance(word, str) for word in words):
+        raise InputError('name a column, a list of them, or a dict such as {"Title": {"length": "short"}}.')
+    else:
+        found = list(map(_with_options, words))
+    if not all(column.strip() for column, _ in found):
+        raise InputError("a column has no name. Write it before its options, as in Title:length=short.")
+    return [(column.strip(), own) for column, own in found]
+
+
+def options_of(column: str, own: Mapping[str, Any], shared: Mapping[str, Any]) -> ModelOptions:
+    """A column's own options, over those of the whole command. One that is called Tags or Keywords gets those."""
+    checked(cast(CaptionOptions, own))
+    tags = shared.get("tags") or normal_name(column) in _KEYWORD_COLUMNS
+    return cast(ModelOptions, {**shared, "tags": tags, **own})

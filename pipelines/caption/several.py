@@ -38,7 +38,7 @@ class _AllOrders(Order):
 
 @contextmanager
 def captioned_each(
-    captioning: Captioning, orders: Sequence[Order], subject: Listing | Location, out: Location, cluster: Cluster
+    captioning: Captioning, orders: Sequence[Order], subject: Listing | Location, out: Location | None, cluster: Cluster
 ) -> Iterator[list[Captions]]:
     """What `captioned` gives for each order."""
     if isinstance(subject, Location):

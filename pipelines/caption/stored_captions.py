@@ -2,6 +2,7 @@
 
 import base64
 import tempfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from uncap.models.core.devices import best_device
 from uncap.models.vision.base import Features
 from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import ImageFacts, Request
+from uncap.pipelines.formats.variants import SharedCaption, facts_key, variants_of
 from uncap.pipelines.progress import progress
 from uncap.pipelines.stored.bundles import bundle_files, parse_bundle
 from uncap.pipelines.stored.parts import Parts
@@ -40,6 +42,32 @@ class Order:
     detailed: bool = False
 
     def carry_out(self, bundle: Bundle, rows: Sequence[Row], images: Sequence[Features]) -> dict[str, Caption]:
+        """A picture whose rows differ in a fact also gets a caption for each of them."""
+        captions = self._of_pictures(bundle, rows, images)
+        wanted = [
+            (image, key, ImageFacts(facts, row.fingerprint, row.id))
+            for row, image in zip(rows, images, strict=True)
+            for key, facts in variants_of(self.facts.get(row.id, ())).items()
+            if key != facts_key(self.facts[row.id])
+        ]
+        variants = defaultdict[str, dict[str, Caption]](dict)
+        found = bundle.caption([one[0] for one in wanted], self.request, [one[2] for one in wanted]) if wanted else []
+        for (_, key, known), one in zip(wanted, found, strict=True):
+            one = replace(one, alternatives=[], regions=[], fingerprint=known.fingerprint)
+            variants[known.name][key] = self._with_own_facts(bundle, one, known) if one.reviewed and one.text else one
+        return captions | {name: SharedCaption(**vars(captions[name]), variants=own) for name, own in variants.items()}
+
+    def _with_own_facts(self, bundle: Bundle, reviewed: Caption, known: ImageFacts) -> Caption:
+        """A correction is of the picture, and may name another row's colour."""
+        own = [fact for fact in known.facts if fact not in self.facts[known.name]]
+        [(text, _)], _ = bundle.drafter.steering.worded(
+            [(self.request.unframed(reviewed.text), 0.0)], self.request, own
+        )
+        text = self.request.framed(text)
+        is_same = text.casefold() == reviewed.text.casefold()
+        return reviewed if is_same else replace(reviewed, text=text, reviewed=False, words=[])
+
+    def _of_pictures(self, bundle: Bundle, rows: Sequence[Row], images: Sequence[Features]) -> dict[str, Caption]:
         known = [ImageFacts(self.facts.get(row.id, ()), row.fingerprint, row.id) for row in rows]
         kept = _ALTERNATIVES if self.detailed else 0
         return {

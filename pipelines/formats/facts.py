@@ -1,6 +1,7 @@
 """The table of what is known about each image."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from uncap.pipelines.formats.editable import shown_columns
 from uncap.pipelines.formats.ids import canonical, match
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.records import image_names
-from uncap.pipelines.formats.shops import shop_in
+from uncap.pipelines.formats.shops import FactRow, shop_in
 from uncap.pipelines.formats.tables import Columns
+from uncap.pipelines.formats.variants import SharedFacts, row_label
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,14 @@ _HANDLES = ("handle", "url_handle")
 
 Values = Mapping[str, Any]
 """One image's, by the names of their columns."""
+
+
+class _SharedValues(dict[str, str | None]):
+    """Those on which a picture's rows agree. The rest is as in `SharedFacts`."""
+
+    variants: dict[str, Values]
+    rows: list[str]
+    differing: list[str]
 
 
 def used(columns: Sequence[str], use: Sequence[str], source: object) -> list[str]:
@@ -69,18 +79,37 @@ def read_facts(file: Location, use: Sequence[str], limits: Limits) -> dict[str, 
     shop = shop_in(columns)
     naming = shop.pictures if shop else file_columns(names) or id_columns(names, ())[:1]
     chosen = used(list(columns), use, file) or _unnamed_column(columns, naming, file)
-    rows: dict[str, Values] = {}
-    for image, cells in shop.facts(chosen) if shop else _by_row(columns, naming, chosen):
-        # Two rows of one picture, such as two sizes of a product, keep the facts on which they agree.
-        other = rows.get(image, values := stated(cells))
-        rows[image] = {name: values.get(name) if values.get(name) == other.get(name) else None for name in chosen}
-    return rows
+    pictures = defaultdict[str, list[FactRow]](list)
+    for row in shop.facts(chosen) if shop else _by_row(columns, naming, chosen):
+        pictures[row.picture].append(row._replace(values=stated(row.values)))
+    return {picture: _of_picture(rows, chosen) for picture, rows in pictures.items()}
 
 
-def _by_row(columns: Columns, naming: Sequence[str], chosen: Sequence[str]) -> Iterator[tuple[str, Values]]:
+def _agreed(rows: Sequence[FactRow], columns: Sequence[str]) -> dict[str, str | None]:
+    values = {name: {row.values.get(name) for row in rows} for name in columns}
+    return {name: some.pop() if len(some) == 1 else None for name, some in values.items()}
+
+
+def _of_picture(rows: Sequence[FactRow], columns: Sequence[str]) -> Values:
+    agreed = _agreed([row for row in rows if row.shown], columns)
+    differing = [name for name in columns if any(row.values.get(name) != agreed[name] for row in rows)]
+    if not differing:
+        return agreed
+    shared, labelled = _SharedValues(agreed), defaultdict[str, list[FactRow]](list)
+    labels = [row.owners or (row_label(row.values, differing),) for row in rows]
+    for row, own in zip(rows, labels, strict=True):
+        for label in own:
+            labelled[label].append(row)
+    shared.variants = {label: _agreed(some, columns) for label, some in labelled.items()}
+    shared.rows, shared.differing = [own[-1] for own in labels], differing
+    return shared
+
+
+def _by_row(columns: Columns, naming: Sequence[str], chosen: Sequence[str]) -> Iterator[FactRow]:
     table = [{name: columns[name][number] for name in chosen} for number in range(len(columns[naming[0]]))]
     for number, row in enumerate(_with_first_rows(table, columns)):
-        yield from ((_without_query(one), row) for name in naming for one in image_names(columns[name][number]))
+        pictures = (_without_query(one) for name in naming for one in image_names(columns[name][number]))
+        yield from (FactRow(picture, row) for picture in dict.fromkeys(pictures))
 
 
 def named_images(ids: Sequence[str], names: Collection[str]) -> dict[str, str]:
@@ -94,8 +123,12 @@ def named_images(ids: Sequence[str], names: Collection[str]) -> dict[str, str]:
 
 def facts_for(ids: Sequence[str], rows: Mapping[str, Values], source: object) -> dict[str, tuple[Fact, ...]]:
     """Every image's. One without a row is unknown in every column."""
-    *each, unknown = facts_of([*rows.values(), {}])
-    theirs = dict(zip(rows, each, strict=True))
+    shared = {name: values for name, values in rows.items() if isinstance(values, _SharedValues)}
+    each = iter(facts_of([{}, *rows.values(), *(own for one in shared.values() for own in one.variants.values())]))
+    unknown, theirs = next(each), dict(zip(rows, each, strict=False))
+    for name, values in shared.items():
+        variants = dict(zip(values.variants, each, strict=False))
+        theirs[name] = SharedFacts.of(theirs[name], variants, values.rows, values.differing)
     matched = {image: name for name, image in named_images(ids, rows).items()}
     if len(ids) > 2 and not matched:
         example = f" It names {next(iter(rows))}, and the first image is {ids[0]}." if rows else ""

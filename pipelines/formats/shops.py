@@ -30,6 +30,17 @@ class Subject(NamedTuple):
     picture: str
 
 
+class FactRow(NamedTuple):
+    """What one row says of one picture. owners: the product and the variant that it is about, in a shop's export.
+    shown: whether the picture is of that variant. If not, it only stands in for one.
+    """
+
+    picture: str
+    values: Mapping[str, Any]
+    owners: tuple[str, ...] = ()
+    shown: bool = True
+
+
 class Layout:
     """Any table: each row stands by itself, and all of its cells are about its first picture.
 
@@ -74,6 +85,10 @@ class Layout:
         """None where the platform wants no text in this cell."""
         return Subject(key, self._picture(number)) if (key := self.key(number)) else None
 
+    def owner(self, number: int, column: str) -> str:
+        """The product or the variant whose facts belong in this cell."""
+        return self.key(number)
+
     def row_for(self, column: str, row: Mapping[str, Any]) -> dict[str, Any] | None:
         """A row of its own for what this cell describes, where the platform allows one."""
         return None
@@ -83,10 +98,10 @@ class Layout:
             return True
         return not self.platform and any(_ELEMENT.search(cell_text(row.get(column))) for row in self.rows)
 
-    def facts(self, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def facts(self, columns: Sequence[str]) -> Iterator[FactRow]:
         """Each picture with these columns' values. It may come several times."""
         for number, row in enumerate(self.rows):
-            yield from ((name, {column: row.get(column) for column in columns}) for name in self.pictures_of(number))
+            yield from (FactRow(name, {one: row.get(one) for one in columns}) for name in self.pictures_of(number))
 
     def texts_of(self, style: str) -> list[str]:
         """The column that a style such as titles or alt is named after, or else all that hold sentences."""
@@ -160,27 +175,32 @@ class Shopify(Layout):
             return None
         return Subject(self.product(number) or self.key(number), self._main_picture(number))
 
+    def owner(self, number: int, column: str) -> str:
+        return self.key(number) if self._OF_VARIANT.fullmatch(normal_name(column)) else self.product(number)
+
     def row_for(self, column: str, row: Mapping[str, Any]) -> dict[str, Any] | None:
         needed = self.columns(*self._HANDLE, *self.IMAGES) + self._images
         return {name: row.get(name) for name in needed} if normal_name(column) == "image_alt_text" else None
 
-    def facts(self, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def facts(self, columns: Sequence[str]) -> Iterator[FactRow]:
         """A picture has the values of the variants that show it. If none does, it may be of any."""
         own = [column for column in columns if self._OF_VARIANT.fullmatch(normal_name(column))]
         for numbers in self.products:
             first, variants = self.rows[self._first[numbers[0]]], list(filter(self._variant, numbers)) or numbers[:1]
             shown = {n: self._picture(n, self.pictures[len(self._images) :]) for n in variants}
+            main = self._main_picture(numbers[0])
             for number, picture in ((n, name) for n in numbers for name in self.pictures_of(n)):
                 row = self.rows[number]
                 shared = {
                     name: row.get(name) if self.cell(number, normal_name(name)) else first.get(name) for name in columns
                 }
-                for variant in [self.rows[n] for n in variants if shown[n] == picture] or map(
-                    self.rows.__getitem__, variants
-                ):
+                showing = [n for n in variants if shown[n] == picture] or variants
+                for other in dict.fromkeys([*showing, *(n for n in variants if not shown[n] and picture == main)]):
+                    variant, is_shown = self.rows[other], other in showing
                     # Shopify's name for the one variant of a product without options.
                     values = {name: None if variant.get(name) == "Default Title" else variant.get(name) for name in own}
-                    yield picture, shared | values
+                    owners = (self.product(other),) * is_shown + (self.key(other),)
+                    yield FactRow(picture, shared | values, owners, is_shown)
 
 
 class WooCommerce(Layout):
@@ -245,7 +265,7 @@ class WooCommerce(Layout):
         cells = ((n, cell_text(self.rows[n].get(name))) for n in self._variations for name in named)
         return {n: known[text] for n, text in cells if text and text in known}
 
-    def facts(self, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def facts(self, columns: Sequence[str]) -> Iterator[FactRow]:
         """A variation takes from its parent what it leaves blank. A picture of both has the parent's values."""
         parents = self._parents() if self._variations else {}
         for number, row in enumerate(self.rows):
@@ -255,7 +275,9 @@ class WooCommerce(Layout):
             }
             values = {name: cell_text(cell).replace("\\,", ",") for name, cell in cells.items()}
             taken = self.pictures_of(parent) if parent != number else []
-            yield from ((name, values) for name in self.pictures_of(number) if name not in taken)
+            yield from (
+                FactRow(name, values, (self.key(number),), name not in taken) for name in self.pictures_of(number)
+            )
 
     def sentence(self, number: int, column: str) -> str:
         r"""A description has \n for a line break, and \\n for those two characters."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Status
 from uncap.models.core.errors import InputError
+from uncap.models.wording.facts import Fact
 from uncap.pipelines.formats.captions import (
     CSV,
     LINES,
@@ -25,11 +26,13 @@ from uncap.pipelines.formats.captions import (
 )
 from uncap.pipelines.formats.editable import Editable, Workbook, shown_columns
 from uncap.pipelines.formats.edits import agreement, id_in, record_for
+from uncap.pipelines.formats.filled import layout_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.paths import finder, path_columns
 from uncap.pipelines.formats.sources import Listing
 from uncap.pipelines.formats.tables import Columns, delimiter_of
 from uncap.pipelines.formats.text import read_text
+from uncap.pipelines.formats.variants import SharedFacts, key_for_cell
 from uncap.pipelines.formats.workbooks import as_numbers, sheet_value
 from uncap.pipelines.formats.written import Entries
 
@@ -119,6 +122,18 @@ class Catalogue:
             raise InputError(f"{self.file} has no heading over its column of images. Give it one.")
         images = [[self.id_of(str(row.get(column) or "")) or "" for column in self.images] for row in table.rows]
         return Sheet(table, list(self.images.values()), images)
+
+    def variants(self, sheet: Sheet, facts: Mapping[str, Sequence[Fact]]) -> dict[tuple[int, int], str]:
+        """Where rows share an image and differ in a fact: the places of a row and of its image -> its facts' key."""
+        shared = {name for name, own in facts.items() if isinstance(own, SharedFacts)}
+        if not shared:
+            return {}
+        layout, found = layout_of(sheet.table, list(self.images)), {}
+        for number, images in enumerate(sheet.images):
+            for place, (column, image) in enumerate(zip(self.images, images, strict=False)):
+                if image in shared and (key := key_for_cell(facts[image], layout, number, column)) is not None:
+                    found[number, place] = key
+        return found
 
 
 def _confidence(cell: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`--into`: the user's own table, with captions in the empty cells of some of its own columns, and nothing added."""
+"""`--into` and `--add`: the user's own table, with captions in the empty cells of the columns that they name."""
 
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple, cast
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Caption
 from uncap.models.core.errors import InputError
+from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import Request
 from uncap.pipelines.formats.addresses import files_at, is_address
 from uncap.pipelines.formats.captions import COCO, CSV, METADATA, Captions, as_text, review_of
@@ -18,6 +19,7 @@ from uncap.pipelines.formats.filled import HTML, KEYWORDS, Cell, as_html, table_
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.paths import finder
 from uncap.pipelines.formats.sources import Listing
+from uncap.pipelines.formats.variants import caption_for, key_for_cell, origin_for
 from uncap.pipelines.formats.written import Copy, Entry, Origin, Record, hash_of
 from uncap.pipelines.outputs.origins import Origins, ids_of
 from uncap.pipelines.outputs.refilling import Draft, OwnTable
@@ -35,28 +37,41 @@ class Target(NamedTuple):
 
 class _Slot(NamedTuple):
     """image: the id of the cell's picture, if the command has it. entry: what uncap had written there.
-    outdated: whether the picture or its facts have changed since.
+    outdated: whether the picture or its facts have changed since. variant: the key of the row's own facts, if other
+    rows of its picture have others.
     """
 
     cell: Cell
     image: str | None
     entry: Entry | None
     outdated: bool
+    variant: str | None
 
 
 class FilledTable:
     def __init__(
-        self, source: Location, out: Location, subject: Listing | Store, only_new: bool, overwrite: bool, limits: Limits
+        self,
+        source: Location | None,
+        out: Location,
+        subject: Listing | Store,
+        facts: Mapping[str, Sequence[Fact]],
+        only_new: bool,
+        overwrite: bool,
+        limits: Limits,
     ) -> None:
+        """Without a `source`, the table is a new one."""
         if table_format(out) in (COCO, METADATA):
-            raise InputError(f"--into gives {source} back, which {out} cannot hold. End --out's name in .csv or .xlsx.")
+            raise InputError(f"--into and --add write columns, which {out} cannot hold. End its name in .csv or .xlsx.")
         self.out, self._subject, self._only_new, self._overwrite = out, subject, only_new, overwrite
-        self.table, self.to_review = OwnTable(source, out, limits), ToReview(out)
+        self.table, self.to_review = OwnTable(source, out, limits, ids_of(subject)), ToReview(out)
+        self._facts = facts
         self._planned: tuple[str, Draft] | None = None
 
     def _images(self, pictures: Collection[str]) -> dict[str, str]:
         """The table's name for a picture -> its id, for those that are there."""
         subject, source = self._subject, self.table.file
+        if source is None:
+            return {self.table.layout.key(number): name for number, name in enumerate(ids_of(subject))}
         ids = [one.id for one in subject.images if one.stamp] if isinstance(subject, Listing) else [*ids_of(subject)]
         if not (isinstance(subject, Listing) and subject.source == source):
             return named_images(ids, pictures)
@@ -71,12 +86,14 @@ class FilledTable:
         found = [(cell, images.get(cell.subject.picture), entry) for cell, entry in draft.cells]
         now = origins.since({(image, entry.origin) for _, image, entry in found if image and entry})
 
-        def outdated(cell: Cell, image: str | None, entry: Entry | None) -> bool:
+        def slot(cell: Cell, image: str | None, entry: Entry | None) -> _Slot:
+            variant = key_for_cell(self._facts.get(image or "", ()), layout, cell.number, cell.column)
+            outdated = bool(entry and entry.picture != cell.subject.picture)
             if entry and image:
-                return not now[image, entry.origin].is_like(entry.origin)
-            return bool(entry and entry.picture != cell.subject.picture)
+                outdated = not origin_for(now[image, entry.origin], variant).is_like(entry.origin)
+            return _Slot(cell, image, entry, outdated, variant)
 
-        return [_Slot(*one, outdated(*one)) for one in found]
+        return [slot(*one) for one in found]
 
     def _is_due(self, slot: _Slot) -> bool:
         stands = self._only_new and slot.entry and slot.entry.caption and not slot.outdated
@@ -96,7 +113,7 @@ class FilledTable:
         if not any(slot.image for slot in slots):
             first = next((f", such as {s.cell.subject.picture}," for s in slots if s.cell.subject.picture), "")
             raise InputError(
-                f"none of the pictures that {self.table.file} names{first} is among these images. "
+                f"none of the pictures that {self.table} names{first} is among these images. "
                 "Keep the files' names as the table has them."
             )
         due = list(filter(self._is_due, slots))
@@ -133,8 +150,9 @@ class FilledTable:
                 continue
             target, captions = made.get(cell.column, (None, {}))
             if target and slot.image and slot.image in captions and self._is_due(slot):
-                caption = captions[slot.image]
-                new, offered = self._entry(slot, target, caption, origins.of(slot.image, caption)), caption.text
+                caption = caption_for(captions[slot.image], slot.variant)
+                origin = origin_for(origins.of(slot.image, caption), slot.variant)
+                new, offered = self._entry(slot, target, caption, origin), caption.text
                 # A correction is final for all columns of its style, but a title is no description.
                 others = (plainly(value) for name, value in cell.row.items() if name != cell.column)
                 spellings = {plainly(caption.text), plainly(as_html(caption.text))} - {""}

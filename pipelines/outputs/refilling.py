@@ -5,13 +5,13 @@ has changed one of the two, and is merged as any table is.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from uncap.cluster.storage import Location
 from uncap.models.core.config import refuse_unknown
 from uncap.models.core.errors import InputError
-from uncap.pipelines.formats.captions import CSV, Row, our_columns
+from uncap.pipelines.formats.captions import CSV, Row, as_text, our_columns
 from uncap.pipelines.formats.columns import file_columns, id_columns, normal_name
 from uncap.pipelines.formats.editable import Editable, open_table, shown_columns
 from uncap.pipelines.formats.filled import Cell, Written, cells_of, layout_of, record_of, table_format
@@ -22,6 +22,13 @@ from uncap.pipelines.formats.verbatim import Verbatim
 from uncap.pipelines.formats.written import Copy, Entry, Record, relative
 from uncap.pipelines.outputs.catalogue import Catalogue, Sheet
 from uncap.pipelines.outputs.merging import Merge, copies_of
+
+_IMAGE_ID = "image_id"
+
+
+def has_headings(columns: Collection[str]) -> bool:
+    """A plain list of paths has none."""
+    return len(columns) > 1 and not all(map(str.isdecimal, columns))
 
 
 class Draft(NamedTuple):
@@ -78,25 +85,34 @@ class _Typed:
 
 
 class OwnTable:
-    """file: the user's table. name: its path from the output's folder. kind: the output's format."""
+    """file: the user's table. name: its path from the output's folder. kind: the output's format.
 
-    def __init__(self, file: Location, out: Location, limits: Limits) -> None:
-        self.file, self.name, self.kind = file, relative(file, out.parent), table_format(out)
-        self._out, self._limits, self._columns = out, limits, shown_columns(file, limits)
-        if all(map(str.isdecimal, self._columns)) or len(self._columns) < 2:
+    Without a file, it is a new table, with a row for each of the `images`.
+    """
+
+    def __init__(self, file: Location | None, out: Location, limits: Limits, images: Iterable[str] = ()) -> None:
+        self.file, self.name, self.kind = file, relative(file, out.parent) if file else "", table_format(out)
+        self._out, self._limits, self._added = out, limits, list[str]()
+        self._columns = columns = shown_columns(file, limits) if file else {_IMAGE_ID: list(images)}
+        if file and not has_headings(columns):
             raise InputError(f"{file} has no row of column names, so --into finds no column. Give it one.")
-        columns = self._columns
         self._pictures = path_columns(columns) or file_columns(columns) or id_columns(columns, ())[:1]
         self.layout = layout_of(self._source(), self._pictures)
 
-    def column(self, name: str) -> str:
-        """As the table spells it."""
-        if not (found := [name] if name in self._columns else self.layout.columns(normal_name(name))):
-            raise InputError(
-                f"--into adds no column to {self.file}: {refuse_unknown('column', name, [*self._columns])}"
-            )
+    def __str__(self) -> str:
+        return str(self.file or "the table of images")
+
+    def column(self, name: str, add: bool = False) -> str:
+        """As the table spells it. `add`: whether one that it lacks is added."""
+        found = [name] if name in self._columns else self.layout.columns(normal_name(name))
+        if not found and add:
+            self._added.append(name)
+            return name
+        if not found:
+            unknown = refuse_unknown("column", name, [*self._columns])
+            raise InputError(f"--into adds no column to {self}: {unknown} For a new one, write --add.")
         if found[0] in self.layout.pictures:
-            raise InputError(f"{found[0]} of {self.file} names the pictures. Give --into a column of text.")
+            raise InputError(f"{found[0]} of {self} names the pictures. Name a column of text.")
         return found[0]
 
     def _open(self, file: Location, header: Collection[str]) -> Editable | None:
@@ -108,27 +124,37 @@ class OwnTable:
         return open_table(file, self.kind, self._limits, is_header)
 
     def _source(self) -> Editable:
+        if not self.file:
+            rows = [{_IMAGE_ID: as_text(name) if self.kind is CSV else name} for name in self._columns[_IMAGE_ID]]
+            return Editable(self.kind, [_IMAGE_ID], rows, "\t" if self._out.name.lower().endswith(".tsv") else ",")
         endings = (".csv", ".tsv", ".txt") if self.kind is CSV else (self._out.name.lower().rpartition(".")[2],)
         if self.file.name.lower().endswith(endings) and (table := self._open(self.file, self._pictures)):
             return table
         images = {name: dict[str, str]() for name in self._pictures}
         return Catalogue(self.file, self._columns, images, {}, str, self._limits).as_sheet(self.kind).table
 
+    def _is_ours(self, held: Editable) -> bool:
+        """Any table may have a column of images, so where all the others may be new, that is not enough."""
+        known = {*self._columns, *self._added} - set(self._pictures)
+        return not known.isdisjoint(held.columns) or bool(Record.of(self._out).versions)
+
     def _held(self, columns: Sequence[str], untouched: bool) -> Editable | None:
         """None for an earlier output with uncap's own columns, in which nobody has worked."""
-        held = self._open(self._out, [*self._pictures[:1], *columns])
-        if held and (our_columns(self._columns) or not our_columns(held.columns)):
+        held = self._open(self._out, [*self._pictures[:1], *(name for name in columns if name not in self._added)])
+        if held and (our_columns(self._columns) or not our_columns(held.columns)) and self._is_ours(held):
+            held.add_columns(self._added)
             return held
         if untouched:
             return None
         raise InputError(
-            f"{self._out} is there already, and is not {self.file} with its columns filled in. "
+            f"{self._out} is there already, and is not {self} with its columns filled in. "
             "Choose another name, or delete it first."
         )
 
     def draft(self, content: str, asked: Sequence[str], only_new: bool, overwrite: bool) -> Draft:
         """`content` is the hash of the output that is there. Columns that were filled earlier keep their text."""
         source, untouched = self._source(), Record.of(self._out).made_from(content) == self.name
+        source.add_columns(self._added)
         layout = layout_of(source, self._pictures)
         theirs = _sheet(source, layout)
         if not (held := self._held(asked, untouched) if content else None):
@@ -139,6 +165,7 @@ class OwnTable:
         record = record_of(self._out, before)
         written = Written(record.current)
         columns = list(dict.fromkeys([*asked, *(name for name in written.columns if name in held.columns)]))
+        source.add_columns(columns)  # Those that an earlier command added.
         wanted = cells_of(layout, asked) if overwrite else []
         replaceable = {cell.key for cell in wanted} - {cell.key for cell in wanted if cell.text}
         ours, typed = dict[tuple[str, str, str], Entry](), list[tuple[Cell, Entry]]()

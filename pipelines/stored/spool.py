@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from uncap.models.bundle import Caption, Word
 from uncap.models.vision.regions import Detection
+from uncap.pipelines.formats.variants import SharedCaption
 
 _BATCH = 32
 
@@ -35,7 +36,9 @@ def _caption(document: dict[str, Any]) -> Caption:
     document["regions"] = [Detection(one["term"], one["score"], tuple(one["box"])) for one in document["regions"]]
     document["alternatives"] = list(map(tuple, document["alternatives"]))
     document["words"] = [Word(*one) for one in document["words"]]
-    return Caption(**document)
+    if "variants" not in document:
+        return Caption(**document)
+    return SharedCaption(**document | {"variants": {key: _caption(one) for key, one in document["variants"].items()}})
 
 
 def _rows(file: Path) -> Iterator[tuple[str, str]]:

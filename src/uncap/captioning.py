@@ -3,14 +3,13 @@
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from uncap.arguments import as_settings, at, blocking, check_options, inputs_of, maybe, model_place, text_of
 from uncap.cluster.storage import Location
-from uncap.filling import as_keywords, table_to_fill, targets_of
-from uncap.models.bundle import Caption
+from uncap.filling import as_keywords, table_of, table_to_fill, targets_of
 from uncap.models.core.errors import InputError
 from uncap.models.core.options import only
 from uncap.models.core.weights import cache_folder
@@ -26,6 +25,7 @@ from uncap.pipelines.caption.stage import Captioning, captioned, find_subject
 from uncap.pipelines.caption.stored_captions import Order
 from uncap.pipelines.formats.captions import Captions, result
 from uncap.pipelines.formats.sources import Listing
+from uncap.pipelines.formats.variants import caption_for, variants_of
 from uncap.pipelines.formats.vocabulary import read_vocabulary
 from uncap.pipelines.formats.written import Record
 from uncap.pipelines.outputs.captions import Destinations, Outputs
@@ -43,8 +43,15 @@ _UNTRAINED = ("corpus", "matching", "decoding", "reranking", "encoder", "limits"
 Results = Iterator[dict[str, Any]]
 
 
-def _result(name: str, caption: Caption) -> dict[str, Any]:
-    return result(name, caption) | {"confidence": caption.confidence}
+def _results(captions: Captions, facts: Mapping[str, Sequence[Fact]] | None) -> Results:
+    """One for each image; or where the rows of one differ in a fact, one for each set of facts, which it then names."""
+    for name, caption in captions:
+        variants = variants_of((facts or {}).get(name, ()))
+        if not variants:
+            yield result(name, caption) | {"confidence": caption.confidence}
+        for key, own in variants.items():
+            one, values = caption_for(caption, key), {fact.column.name: fact.value for fact in own}
+            yield result(name, one) | {"confidence": one.confidence, "facts": values}
 
 
 class _Command:
@@ -80,18 +87,16 @@ class _Command:
         self.release = Release.of(options["only"], check, max_error, self.bundle, self.limits)
 
     def _background(self, shown: Listing | Store, facts: Mapping[str, Sequence[Fact]] | None) -> Background:
-        table = shown.source if isinstance(shown, Listing) and shown.from_table else None
-        if table is None and isinstance(self.options["facts"], str | os.PathLike):
-            table = at(self.options["facts"])
-        return Background(self.bundle, facts or {}, table, self.language)
+        return Background(self.bundle, facts or {}, table_of(shown, self.options), self.language)
 
     def _facts(self, shown: Listing | Store) -> Mapping[str, tuple[Fact, ...]] | None:
-        """With --into, --facts may only name the table to fill."""
+        """With --into or --add, --facts may only name the table to fill."""
         options = self.options
         table = shown.source if isinstance(shown, Listing) and shown.from_table else None
         columns, fields = split_use(options["use"], has_table=options["facts"] is not None or table is not None)
         facts = None
-        if columns or (options["facts"] is not None and (table or not options["into"])):
+        is_filled = (options["into"] or options.get("add")) and not table and table_of(shown, options)
+        if columns or (options["facts"] is not None and not is_filled):
             facts = facts_by_image(list(ids_of(shown)), {"facts": options["facts"], "use": columns}, table, self.limits)
         return with_file_facts(facts, shown, fields, self.language, self.limits) if fields else facts
 
@@ -117,7 +122,7 @@ class _Command:
 
     @contextmanager
     def _captioned_each(
-        self, orders: Sequence[Order], subject: Listing | Location, out: Location
+        self, orders: Sequence[Order], subject: Listing | Location, out: Location | None
     ) -> Iterator[list[Captions]]:
         """An order for keywords takes them from the vocabulary, if there is one."""
         captioning = self._captioning(subject, [order.request for order in orders])
@@ -155,27 +160,30 @@ class _Command:
             order = Order(self.request, facts or {}, done, detailed=to.html is not None)
             with self._captioned(captioning, order, subject, to.out) as captions:
                 released = outputs.write(captions, self.request, self.language)
-                yield from (_result(name, caption) for name, caption in released)
+                yield from _results(released, facts)
 
     def fill(self, subject: Listing | Location, shown: Listing | Store) -> Results:
         """The review page is about the first column."""
-        table, page = table_to_fill(shown, self.options, self.limits, self.inputs), maybe(self.options["html"])
-        targets, facts = targets_of(table, self.options, self.decoding, self.limits), self._facts(shown)
+        facts, page = self._facts(shown), maybe(self.options["html"])
+        table = table_to_fill(shown, facts or {}, self.options, self.limits, self.inputs)
+        targets = targets_of(table, self.options, self.decoding, self.limits)
         self.release.require([target.request for target in targets])
         origins, ids = Origins(shown, facts, self.limits), frozenset(ids_of(shown))
-        with Record.of(table.out).claimed(table.out), self.cluster:
+        with Record.of(table.out).claimed(table.out) if table else nullcontext(), self.cluster:
+            wanted = table.plan(targets, origins) if table else [set(ids)] * len(targets)
             orders = [
                 Order(target.request, facts or {}, ids - due, detailed=page is not None and target is targets[0])
-                for target, due in zip(targets, table.plan(targets, origins), strict=True)
+                for target, due in zip(targets, wanted, strict=True)
             ]
-            with self._captioned_each(orders, subject, table.out) as written:
+            with self._captioned_each(orders, subject, table.out if table else None) as written:
                 each = [self.release(some, one.request, facts) for one, some in zip(targets, written, strict=True)]
-                table.write(targets, each, origins)
+                if table:
+                    table.write(targets, each, origins)
                 if page:
                     background = self._background(shown, facts)
                     page.write(review(written[0], Pictures(shown, self.limits), targets[0].request, background))
                 for target, captions in zip(targets, each, strict=True):
-                    yield from (_result(name, caption) | {"column": target.column} for name, caption in captions)
+                    yield from (one | {"column": target.column} for one in _results(captions, facts))
 
 
 def each_result(
@@ -193,6 +201,6 @@ def each_result(
         given = at(images).address if isinstance(images, str | os.PathLike) else images
         subject = find_subject(given, maybe(store), scratch, command.limits)
         shown = subject if isinstance(subject, Listing) else Store.open(subject)
-        yield from (command.fill if options["into"] else command.caption)(subject, shown)
+        yield from (command.fill if options["into"] or options.get("add") else command.caption)(subject, shown)
     finally:
         scratch.delete()
