@@ -17,16 +17,23 @@ Line = tuple[str, str, float, float]
 """The work, its unit, the baseline's figure and ours."""
 
 
-def seconds(*sides: Callable[[], object], turns: int = 3) -> list[float]:
+def own_clock() -> Callable[[], float]:
+    """For work that is all done in this process. On one thread that is its CPU time, which others disturb least."""
+    return time.process_time if DEVICE.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
+
+
+def seconds(
+    *sides: Callable[[], object], turns: int = 3, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Each side's median time, after a turn to warm up."""
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(turns + 1):
         for side, taken in zip(sides, times, strict=True):
-            start = time.perf_counter()
+            start = clock()
             side()
             if DEVICE.type == "cuda":
                 torch.cuda.synchronize()
-            taken.append(time.perf_counter() - start)
+            taken.append(clock() - start)
     return [median(taken[1:]) for taken in times]
 
 
@@ -40,7 +47,7 @@ def peak(dtype: torch.dtype) -> float:
         matrix = matrix.to(dtype)
         packed = packed_linear(matrix, matrix[0]) if DEVICE.type == "cpu" else None
         ways = [partial(way, matrix) for way in (matrix.mm, packed) if way]
-    return 2e-9 * side**3 / min(seconds(*ways * 2))
+    return 2e-9 * side**3 / min(seconds(*ways * 2, clock=own_clock()))
 
 
 def print_table(lines: Iterable[Line], baseline: str = "baseline") -> None:

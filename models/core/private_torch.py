@@ -20,8 +20,9 @@ _FUSED = {
 
 
 def cpu_has_bf16() -> bool:
+    """Not where ATEN_CPU_CAPABILITY holds torch to AVX2."""
     with suppress(*CHANGED):
-        return bool(torch.cpu._is_avx512_bf16_supported())
+        return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu._is_avx512_bf16_supported())
     return False
 
 
@@ -56,7 +57,11 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def packed_int8_product(
-    levels: Tensor, scales: Tensor, bias: Tensor | None = None, activation: str | None = None
+    levels: Tensor,
+    scales: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> Callable[[Tensor], Tensor]:
     """(out, in) int8 weights and their scales -> a product with (n, in) bytes. `int8.available` guards it."""
     packed = torch.ops.onednn.qlinear_prepack(levels, [256, levels.shape[1]])
@@ -65,7 +70,7 @@ def packed_int8_product(
 
     def multiply(rows: Tensor) -> Tensor:
         sums: Tensor = torch.ops.onednn.qlinear_pointwise(
-            rows, 1.0, 0, packed, scales, zeros, bias, 1.0, 0, torch.float32, then, [], variant
+            rows, 1.0, 0, packed, scales, zeros, bias, 1.0, 0, dtype, then, [], variant
         )
         return sums
 

@@ -82,11 +82,13 @@ class Clip(TwoTowers):
 
     def _image_tokens(self, pixels: Tensor) -> Tensor:
         first = self.vision["embeddings.class_embedding"].expand(len(pixels), 1, -1)
-        tokens = torch.cat([first, self._patches(pixels)], dim=1) + self.vision["embeddings.position_embedding.weight"]
+        tokens = torch.cat([first, self._embedded_patches(pixels)], dim=1)
+        tokens += self.vision["embeddings.position_embedding.weight"]
         return self.vision.norm("pre_layrnorm", tokens)  # As the published tensors spell it.
 
-    def _image_vectors(self, tokens: Tensor) -> Tensor:
-        states = self.image_layers(tokens, torch.zeros(len(tokens), dtype=torch.long, device=self.device))
+    def _image_vectors(self, pixels: Tensor) -> Tensor:
+        first = torch.zeros(len(pixels), dtype=torch.long, device=self.device)
+        states = self.image_layers(self._image_tokens(pixels), first)
         return functional.linear(self.vision.norm("post_layernorm", states), self._projections["visual"])
 
     def _text_vectors(self, states: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.core.devices import for_changing_lengths
-from uncap.models.core.int8 import Int8Linear, NormalInt8Linear, quantise
+from uncap.models.core.int8 import Int8Linear, NormedInt8Linear, quantise
 from uncap.models.core.private_torch import cpu_has_bf16, packed_linear
+from uncap.models.encoders.merging import Merging
 
 Tensors = Mapping[str, Tensor]
 _Step = Callable[[Tensor], Tensor]
@@ -22,6 +23,7 @@ _ROTATED = ("attend", "up")
 """The steps that read the states, and so in 8 bits get rows that are near the standard normal."""
 _MOST_ERROR = 0.06
 _QUICK_GELU = 1.702
+_LEAST_GELU, _LEAST_SILU = -0.171, -0.279
 _SLOPE = math.sqrt(8 / math.pi)
 
 
@@ -55,6 +57,10 @@ class Shape:
     def after(self, step: str) -> str | None:
         return self.activation if step == "up" else None
 
+    def least(self, step: str) -> float | None:
+        """The lowest value in a step's input, where there is one."""
+        return (_LEAST_SILU if self.activation == "quick_gelu" else _LEAST_GELU) if step == "down" else None
+
 
 def _folded(tensors: Tensors, layer: int, shape: Shape) -> dict[str, tuple[Tensor, Tensor]]:
     """A layer's four weights and biases, which take in its norms' gains, and make a quick GELU a SiLU."""
@@ -86,13 +92,13 @@ def quantised(tensors: Tensors, shape: Shape, exact: Container[str]) -> dict[str
     width = len(tensors["0.layer_norm1.weight"])
     rotation = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0))).Q.contiguous()
     centring = rotation - rotation.mean(dim=0)
-    made = {"rotation": centring}
+    made, turn = {"rotation": centring}, float_step(centring.T.contiguous(), torch.zeros(len(centring)))
     for layer in range(shape.layers):
         for name, (weight, bias) in _folded(tensors, layer, shape).items():
             if name in _ROTATED:
-                weight = weight @ centring
+                weight = turn(weight)
             else:
-                weight, bias = centring.T @ weight, bias @ centring
+                weight, bias = turn(weight.T.contiguous()).T.contiguous(), bias @ centring
             step = f"{layer}.{name}"
             made[f"{step}.bias"] = bias
             if step in exact:
@@ -110,7 +116,7 @@ def _activated(step: _Step, activation: str | None) -> _Step:
     return (lambda rows: ACTIVATIONS[activation](step(rows))) if activation else step
 
 
-def _float_step(weight: Tensor, bias: Tensor, activation: str | None) -> _Step:
+def float_step(weight: Tensor, bias: Tensor, activation: str | None = None) -> _Step:
     """On a CPU, oneDNN with weights laid out once: on AMD's AVX-512, torch's usual product has half its speed.
 
     With AVX-512 it takes the activation in too: with Intel's AMX, torch's own GELU takes twice as long as the product
@@ -122,29 +128,69 @@ def _float_step(weight: Tensor, bias: Tensor, activation: str | None) -> _Step:
     return packed if packed and fuses else _activated(packed or partial(_float_linear, weight, bias), activation)
 
 
-def _integer_step(made: Tensors, step: str, activation: str | None) -> _Step:
+def apart(step: _Step) -> _Step:
+    """Runs a product in floats on each of a batch alone. Its last bit depends on the number of rows, and rounding to 8
+    bits afterwards would make much of that.
+    """
+    return lambda batch: torch.stack([step(one) for one in batch])
+
+
+def beside_integers() -> torch.dtype:
+    """What a network in 8 bits does the rest of its products in."""
+    return torch.bfloat16 if cpu_has_bf16() else torch.float32
+
+
+def _norm(states: Tensor, epsilon: float, turned: bool) -> Tensor:
+    """A layer norm without its gain and shift. Turned states are centred already, but not along their new axes."""
+    if not turned:
+        return functional.layer_norm(states, states.shape[-1:], eps=epsilon)
+    power = torch.linalg.vector_norm(states, dim=-1, keepdim=True).square_().div_(states.shape[-1])
+    return states * power.add_(epsilon).rsqrt_()
+
+
+def _with_norm(name: str, step: _Step, shape: Shape, turned: bool = False) -> _Step:
+    return (lambda states: step(_norm(states, shape.epsilon, turned))) if name in _ROTATED else step
+
+
+def _integer_step(made: Tensors, layer: int, name: str, shape: Shape) -> _Step:
+    step, dtype, activation = f"{layer}.{name}", beside_integers(), shape.after(name)
     bias = made[f"{step}.bias"]
     if f"{step}.weight" in made:
-        dtype = torch.bfloat16 if cpu_has_bf16() else torch.float32
-        return _float_step(made[f"{step}.weight"].to(dtype), bias.to(dtype), activation)
+        exact = float_step(made[f"{step}.weight"].to(dtype), bias.to(dtype), activation)
+        return apart(_with_norm(name, exact, shape, turned=True))
     levels, scales = made[f"{step}.levels"], made[f"{step}.scales"]
-    if step.endswith(_ROTATED):
-        # The two GELUs differ by far less than 8 bits lose, and on AVX2 oneDNN's tanh adds half to the product's time.
-        return NormalInt8Linear(levels, scales, bias, "gelu" if activation == "gelu_pytorch_tanh" else activation)
-    return Int8Linear(levels, scales, bias)
+    if name in _ROTATED:
+        # The two GELUs differ by far less than 8 bits lose, and on AVX2 oneDNN's tanh adds a third to the product.
+        activation = "gelu" if activation == "gelu_pytorch_tanh" else activation
+        gives = dtype if name == "attend" else torch.float32
+        return NormedInt8Linear(levels, scales, bias, shape.epsilon, activation, gives)
+    return Int8Linear(levels, scales, bias, shape.least(name))
+
+
+def _attention_by_products(parts: Tensor, bias: Tensor | None) -> Tensor:
+    """Of (3, batch, heads, n, each) in bf16. Without AMX this takes half the time of torch's own attention."""
+    query, key, value = parts.contiguous()
+    scores = query.mul_(query.shape[-1] ** -0.5) @ key.mT
+    return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ value
 
 
 class Layers:
-    """The states stay in fp32, whatever the layers compute in. They come out centred, as the next norm leaves them."""
+    """The states stay in fp32, whatever the layers compute in. They come out centred, as the next norm leaves them.
+
+    In 8 bits they are `turned` on the way in and `turned_back` on the way out. A caller that folds both into its own
+    weights calls `run`.
+    """
 
     def __init__(self, layers: list[list[_Step]], shape: Shape, rotation: Tensor | None) -> None:
         self._layers, self._shape, self._rotation = layers, shape, rotation
+        both = () if rotation is None else (rotation.T.contiguous(), rotation)
+        self._turns = [float_step(weight, weight.new_zeros(len(weight))) for weight in both]
 
     @classmethod
     def in_floats(cls, tensors: Tensors, shape: Shape, dtype: torch.dtype, device: torch.device) -> "Layers":
         steps: list[list[_Step]] = [
             [
-                _float_step(weight.to(device, dtype), bias.to(device, dtype), shape.after(name))
+                _with_norm(name, float_step(weight.to(device, dtype), bias.to(device, dtype), shape.after(name)), shape)
                 for name, (weight, bias) in _folded(tensors, layer, shape).items()
             ]
             for layer in range(shape.layers)
@@ -154,52 +200,71 @@ class Layers:
     @classmethod
     def in_integers(cls, made: Tensors, shape: Shape) -> "Layers":
         """From what `quantised` made."""
-        steps = [
-            [_integer_step(made, f"{layer}.{name}", shape.after(name)) for name in _STEPS]
-            for layer in range(shape.layers)
-        ]
+        steps = [[_integer_step(made, layer, name, shape) for name in _STEPS] for layer in range(shape.layers)]
         return cls(steps, shape, made["rotation"])
 
-    def _norm(self, states: Tensor) -> Tensor:
-        if self._rotation is None:
-            return functional.layer_norm(states, states.shape[1:], eps=self._shape.epsilon)
-        power = torch.linalg.vector_norm(states, dim=1, keepdim=True).square_() / states.shape[1]
-        return states * (power + self._shape.epsilon).rsqrt_()
+    def turned(self, rows: Tensor) -> Tensor:
+        return rows if self._rotation is None else self._turns[0](rows)
+
+    def turned_back(self, rows: Tensor) -> Tensor:
+        return rows if self._rotation is None else self._turns[1](rows)
+
+    def norm(self, states: Tensor) -> Tensor:
+        """Of turned states."""
+        return _norm(states, self._shape.epsilon, self._rotation is not None)
+
+    def _attention(self, qkv: Tensor, sizes: Tensor | None) -> Tensor:
+        """(batch, n, 3 × width) -> (batch, n, width). A token that stands for several counts as many."""
+        parts, causal = qkv.unflatten(2, (3, self._shape.heads, -1)).permute(2, 0, 3, 1, 4), self._shape.causal
+        bias = None if sizes is None else sizes.double().log().to(qkv.dtype)[:, None, None]
+        if self._rotation is not None and qkv.dtype == torch.bfloat16 and not causal:
+            mixed = _attention_by_products(parts, bias)
+        else:
+            with for_changing_lengths(qkv.device) if causal else nullcontext():
+                mixed = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], bias, is_causal=causal)
+        return mixed.transpose(1, 2).flatten(2)
+
+    def run(
+        self, states: Tensor, read: Tensor | None = None, merging: Merging | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Turned (batch, n, width) states, which it overwrites -> those after the layers, or (batch, 1, width) at the
+        places to `read`. With `merging` they are fewer, and come with how many tokens each one stands for.
+        """
+        sizes = None
+        for number, (attend, mix, up, down) in enumerate(self._layers):
+            mixed = self._attention(attend(states), sizes)
+            if read is not None and number == self._shape.layers - 1:
+                rows = torch.arange(len(read), device=read.device)
+                states, mixed = states[rows, read, None], mixed[rows, read, None]
+            states += mix(mixed)
+            if merging and number in merging.kept:
+                states, sizes = merging(number, states, sizes)
+            states += down(up(states))
+        return states, sizes
 
     def __call__(self, tokens: Tensor, read: Tensor | None = None) -> Tensor:
         """(batch, n, width) -> the same; or with the (batch,) places to `read`, (batch, width) for less work."""
-        (batch, length, width), shape = tokens.shape, self._shape
-        states = tokens.flatten(0, 1).clone() if self._rotation is None else tokens.flatten(0, 1) @ self._rotation
-        for number, (attend, mix, up, down) in enumerate(self._layers, 1):
-            qkv = attend(self._norm(states)).view(batch, length, 3, shape.heads, -1).permute(2, 0, 3, 1, 4)
-            with for_changing_lengths(states.device) if shape.causal else nullcontext():
-                mixed = functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], is_causal=shape.causal)
-            mixed = mixed.transpose(1, 2).reshape(states.shape)
-            if read is not None and number == shape.layers:
-                rows = torch.arange(batch, device=read.device) * length + read
-                states, mixed = states[rows], mixed[rows]
-            states += mix(mixed)
-            states += down(up(self._norm(states)))
-        states = states if self._rotation is None else states @ self._rotation.T
-        return states.view(batch, length, width) if read is None else states
+        states, _ = self.run(tokens.clone() if self._rotation is None else apart(self.turned)(tokens), read)
+        return self.turned_back(states if read is None else states[:, 0])
 
 
 def sensitive_steps(tensors: Tensors, shape: Shape, probe: Tensor) -> list[str]:
-    """The steps to leave in floats: the first of the first MLP, on which all the rest builds, and those whose
-    inputs have such outliers on the (batch, n, width) probe that 8 bits would lose much of them.
+    """The steps to leave in floats: the two in the middle of the first layer, on which all the rest builds, and those
+    whose inputs have such outliers on the (batch, n, width) probe that 8 bits would lose much of them.
     """
-    found = ["0.up"]
+    found = ["0.mix", "0.up"]
 
-    def watched(name: str, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
+    def watched(layer: int, name: str, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
         exact = functional.linear(rows, weight, bias)
-        if not name.endswith(_ROTATED):
-            error = (Int8Linear(*quantise(weight), bias)(rows.clone()) - exact).norm(dim=1) / exact.norm(dim=1)
-            found.extend([name] if error.square().mean().sqrt() > _MOST_ERROR else [])
+        if name not in _ROTATED:
+            rough = Int8Linear(*quantise(weight), bias, shape.least(name))(rows.clone())
+            error = (rough - exact).norm(dim=-1) / exact.norm(dim=-1)
+            found.extend([f"{layer}.{name}"] if error.square().mean().sqrt() > _MOST_ERROR else [])
         return exact
 
     steps: list[list[_Step]] = [
         [
-            _activated(partial(watched, f"{layer}.{name}", *both), shape.after(name))
+            _with_norm(name, _activated(partial(watched, layer, name, *both), shape.after(name)), shape)
             for name, both in _folded(tensors, layer, shape).items()
         ]
         for layer in range(shape.layers)

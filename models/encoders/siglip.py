@@ -1,5 +1,7 @@
 """SigLIP, and SigLIP 2 at a fixed resolution: attention pools the patches, and a sentence is read at its last place."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,44 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uncap.models.encoders.layers import activate
+from uncap.models.core.checkpoints import checksum
+from uncap.models.encoders.layers import Layers, activate, apart, beside_integers, float_step
+from uncap.models.encoders.merging import Merging
+from uncap.models.encoders.towers import Tower
 from uncap.models.encoders.two_towers import TwoTowers
 
 _TOWER = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
+MERGES = {"43a99d479272578b+e4a0b2803844c9f4": {5: 168, 6: 140, 7: 116, 9: 88}}  # siglip2-base-patch16-224
+"""By the checksum of a model on which it was measured: the layers that merge tokens in int8, and how many they keep."""
+
+
+class _Head:
+    """Pools the tokens. There is one query, so the keys' weights are applied to it, and the values' to its result."""
+
+    def __init__(self, tower: Tower, layers: Layers, dtype: torch.dtype) -> None:
+        self._tower, self._layers, heads = tower, layers, tower.config["num_attention_heads"]
+        to_query, to_key, self._to_value = tower["head.attention.in_proj_weight"].unflatten(0, (3, heads, -1))
+        query_bias, _, self._value_bias = tower["head.attention.in_proj_bias"].view(3, heads, -1)
+        query = (to_query @ tower["head.probe"].flatten() + query_bias) * query_bias.shape[1] ** -0.5
+        self._queries = layers.turned(torch.einsum("hd,hdw->hw", query, to_key) * tower["post_layernorm.weight"])
+        self._out, self._up, self._down = (
+            float_step(*(tower.stored[f"head.{name}.{kind}"].to(tower.device, dtype) for kind in ("weight", "bias")))
+            for name in ("attention.out_proj", "mlp.fc1", "mlp.fc2")
+        )
+
+    def attention(self, normed: Tensor, sizes: Tensor | None) -> Tensor:
+        """(batch, n, width) turned and normed states, and how many patches each stands for -> (batch, heads, n)."""
+        scores = self._queries @ normed.mT
+        return (scores if sizes is None else scores + sizes.log()[:, None]).softmax(dim=2)
+
+    def __call__(self, states: Tensor, sizes: Tensor | None) -> Tensor:
+        """(batch, n, width) turned states -> (batch, width)."""
+        tower, normed = self._tower, self._layers.norm(states)
+        means = self._layers.turned_back(self.attention(normed, sizes) @ normed)
+        means = means * tower["post_layernorm.weight"] + tower["post_layernorm.bias"]
+        values = torch.einsum("bhw,hdw->bhd", means, self._to_value) + self._value_bias
+        pooled = self._out(values.flatten(1)).float()
+        return pooled + self._down(activate(tower.config["hidden_act"], self._up(tower.norm("head.layernorm", pooled))))
 
 
 class Siglip(TwoTowers):
@@ -31,6 +67,11 @@ class Siglip(TwoTowers):
     def width(self) -> int:
         return len(self.text.stored["head.bias"])
 
+    @property
+    def batch_size(self) -> int:
+        """Products of integers are exact, and those of floats are done apart, so a batch changes no embedding."""
+        return 4 if self.dtype == torch.int8 else super().batch_size
+
     @classmethod
     def _reads(cls, folder: Path, processor: dict[str, Any]) -> bool:
         return (folder / "tokenizer.json").exists() and not processor.get("do_center_crop")
@@ -38,22 +79,36 @@ class Siglip(TwoTowers):
     def _squared(self, image: Image.Image, resample: int) -> Image.Image:
         return image.resize((self.identity.size,) * 2, resample)
 
-    def _image_tokens(self, pixels: Tensor) -> Tensor:
-        offsets = self.vision["embeddings.patch_embedding.bias"] + self.vision["embeddings.position_embedding.weight"]
-        return self._patches(pixels) + offsets
+    @property
+    def _offsets(self) -> Tensor:
+        return self.vision["embeddings.patch_embedding.bias"] + self.vision["embeddings.position_embedding.weight"]
 
-    def _image_vectors(self, tokens: Tensor) -> Tensor:
-        """There is one query, so the keys' weights are applied to it, and the values' to the pooled patches."""
-        tower, heads = self.vision, self.vision.config["num_attention_heads"]
-        states = tower.norm("post_layernorm", self.image_layers(tokens))
-        to_query, to_key, to_value = tower["head.attention.in_proj_weight"].unflatten(0, (3, heads, -1))
-        query_bias, _, value_bias = tower["head.attention.in_proj_bias"].view(3, heads, -1)
-        query = (to_query @ tower["head.probe"].flatten() + query_bias) * query_bias.shape[1] ** -0.5
-        weights = (states @ torch.einsum("hd,hdw->wh", query, to_key)).softmax(dim=1)
-        values = torch.einsum("bhw,hdw->bhd", weights.mT @ states, to_value) + value_bias
-        pooled = tower.linear("head.attention.out_proj", values.flatten(1))
-        hidden = tower.linear("head.mlp.fc1", tower.norm("head.layernorm", pooled))
-        return pooled + tower.linear("head.mlp.fc2", activate(tower.config["hidden_act"], hidden))
+    def _image_tokens(self, pixels: Tensor) -> Tensor:
+        return self._embedded_patches(pixels) + self._offsets
+
+    @cached_property
+    def _entrance(self) -> Callable[[Tensor], Tensor]:
+        """From patches straight to the layers' turned states."""
+        turned = self.image_layers.turned
+        weight = turned(self.vision["embeddings.patch_embedding.weight"].flatten(1).T.contiguous()).T.contiguous()
+        step, offsets = float_step(weight, weight.new_zeros(len(weight))), turned(self._offsets)
+        return lambda patches: (apart(step) if self.dtype == torch.int8 else step)(patches).add_(offsets)
+
+    @cached_property
+    def _head(self) -> _Head:
+        return _Head(self.vision, self.image_layers, beside_integers() if self.dtype == torch.int8 else torch.float32)
+
+    @cached_property
+    def _merging(self) -> Merging | None:
+        kept = MERGES.get(checksum(self.folder)) if self.dtype == torch.int8 else None
+        return Merging(kept, self.image_layers.norm, self._head.attention) if kept else None
+
+    def _image_vectors(self, pixels: Tensor) -> Tensor:
+        states, sizes = self.image_layers.run(self._entrance(self._patches(pixels)), merging=self._merging)
+        if self.dtype != torch.int8:
+            return self._head(states, sizes)
+        each = [None] * len(states) if sizes is None else sizes.split(1)
+        return torch.cat([self._head(*one) for one in zip(states.split(1), each, strict=True)])
 
     def _text_vectors(self, states: Tensor) -> Tensor:
         return self.text.linear("head", states)

@@ -41,5 +41,5 @@ class Tower:
         tensors = {name.removeprefix(_LAYERS): value for name, value in self.stored.items() if name.startswith(_LAYERS)}
         if dtype != torch.int8:
             return Layers.in_floats(tensors, shape, dtype, self.device)
-        made = remembered(f"int8-4-{key}", lambda: quantised(tensors, shape, sensitive_steps(tensors, shape, probe())))
+        made = remembered(f"int8-5-{key}", lambda: quantised(tensors, shape, sensitive_steps(tensors, shape, probe())))
         return Layers.in_integers(made, shape)

@@ -19,7 +19,7 @@ from torch.nn import functional
 from uncap.models.core.checkpoints import checksum, load_tensors, read_json
 from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged
-from uncap.models.core.threads import side_by_side
+from uncap.models.core.threads import at_once, side_by_side
 from uncap.models.core.weights import pin
 from uncap.models.encoders.base import PublishedEncoder
 from uncap.models.encoders.folders import processor_settings
@@ -105,12 +105,15 @@ class TwoTowers(PublishedEncoder):
         return torch.from_numpy(np.array(self._squared(image, self.processor.get("resample", 3)))).permute(2, 0, 1)
 
     def _patches(self, pixels: Tensor) -> Tensor:
-        """(batch, 3, size, size) from 0 to 1 -> (batch, patches, width), without a bias or positions."""
+        """(batch, 3, size, size) from 0 to 1 -> (batch, patches, a patch's standardised pixels)."""
         pixels = standardise(pixels, self.processor["image_mean"], self.processor["image_std"])
-        weight = self.vision["embeddings.patch_embedding.weight"]
-        patch = weight.shape[-1]
+        patch = self.vision.stored["embeddings.patch_embedding.weight"].shape[-1]
         grid = pixels.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 1, 4, 5)
-        return functional.linear(grid.flatten(3).flatten(1, 2), weight.flatten(1))
+        return grid.flatten(3).flatten(1, 2)
+
+    def _embedded_patches(self, pixels: Tensor) -> Tensor:
+        """(batch, patches, width), without a bias or positions."""
+        return functional.linear(self._patches(pixels), self.vision["embeddings.patch_embedding.weight"].flatten(1))
 
     @cached_property
     def image_layers(self) -> Layers:
@@ -131,7 +134,7 @@ class TwoTowers(PublishedEncoder):
         return self.text.layers(self.dtype, f"text-{self.cache_key}", probe, self.causal)
 
     def _extract(self, pixels: Tensor) -> Tensor:
-        return self._unit(self._image_vectors(self._image_tokens(pixels)))
+        return self._unit(self._image_vectors(pixels))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -174,7 +177,8 @@ class TwoTowers(PublishedEncoder):
     def embed(self, sentences: Sequence[str]) -> Tensor:
         if not sentences:
             return torch.empty(0, self.width, dtype=torch.float16)
-        size, layers = 512 if self.device.type == "cuda" else 4, self.text_layers
+        layers, most = self.text_layers, 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
+        size = min(most, math.ceil(len(sentences) / at_once(self.device)))
 
         @torch.inference_mode()
         def vectors(start: int) -> Tensor:
@@ -197,7 +201,7 @@ class TwoTowers(PublishedEncoder):
         """(batch, 3, size, size) from 0 to 1 -> the input of the image layers."""
 
     @abstractmethod
-    def _image_vectors(self, tokens: Tensor) -> Tensor: ...
+    def _image_vectors(self, pixels: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _text_vectors(self, states: Tensor) -> Tensor: ...

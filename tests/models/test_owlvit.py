@@ -6,7 +6,7 @@ import torch
 from uncap.models.core import devices, int8
 from uncap.models.core.devices import inference_dtype
 from uncap.models.core.errors import InputError
-from uncap.models.core.int8 import Int8Linear, NormalInt8Linear, quantise
+from uncap.models.core.int8 import Int8Linear, NormedInt8Linear, quantise
 from uncap.models.detected.detectors.owlvit import _DEVIATION, _MEAN
 from uncap.models.encoders.layers import ACTIVATIONS
 from uncap.models.vision.regions import corners
@@ -41,21 +41,31 @@ def test_an_8_bit_layer_is_close_and_its_rows_do_not_affect_each_other():
     torch.testing.assert_close(layer(torch.zeros(1, 96))[0], bias)
 
 
+def test_no_two_neighbouring_weights_can_overflow_16_bits_and_a_lone_one_gets_all_the_levels():
+    torch.manual_seed(0)
+    levels, _ = quantise(torch.cat([torch.randn(500, 64), torch.ones(1, 64), -torch.eye(64)]))
+    assert 255 * levels.long().view(-1, 2).sum(dim=1).abs().max() < 2**15
+    assert torch.equal(levels[-64:], -127 * torch.eye(64, dtype=torch.int8))
+
+
 @needs_int8
 def test_zeros_beside_an_outlier_stay_zero_in_8_bits():
     rows = torch.zeros(1, 3072)
     rows[0, :2] = torch.tensor([30, -0.17])
-    assert Int8Linear(*quantise(torch.ones(16, 3072)), torch.zeros(16))(rows)[0, 0] == pytest.approx(29.83, abs=0.15)
+    layer = Int8Linear(*quantise(torch.ones(16, 3072)), torch.zeros(16), least=-0.17)
+    assert layer(rows)[0, 0] == pytest.approx(29.83, rel=0.01)
 
 
 @needs_int8
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
-def test_an_8_bit_layer_for_normal_rows_activates_and_clips_what_is_beyond_its_levels(activation):
+def test_an_8_bit_layer_that_norms_its_rows_activates_and_clips_what_is_beyond_its_levels(activation):
     torch.manual_seed(0)
     weight, bias, rows = torch.randn(48, 96) / 10, torch.randn(48), torch.randn(20, 96)
     rows[:2, 0] = torch.tensor([9, -9])
-    exact = ACTIVATIONS.get(activation, torch.clone)(rows.clamp(-4, 4) @ weight.T + bias)
-    found = NormalInt8Linear(*quantise(weight), bias, activation)(rows)
+    rows *= torch.logspace(-2, 2, 20)[:, None]
+    normed = torch.nn.functional.rms_norm(rows, (96,), eps=1e-4)
+    exact = ACTIVATIONS.get(activation, torch.clone)(normed.clamp(-4, 4) @ weight.T + bias)
+    found = NormedInt8Linear(*quantise(weight), bias, 1e-4, activation)(rows)
     assert ((found - exact).norm(dim=1) / exact.norm(dim=1)).max() < 0.03
 
 

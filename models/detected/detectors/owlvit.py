@@ -73,7 +73,7 @@ class OwlVit(Detector):
         self._epsilon, self._patch = config["layer_norm_eps"], config["patch_size"]
         shape = Shape(config["num_hidden_layers"], config["num_attention_heads"], self._epsilon, "quick_gelu")
         if self.dtype == torch.int8:
-            made = remembered(f"int8-2-{self.cache_key}", lambda: quantised(layers, shape, [_EXACT]))
+            made = remembered(f"int8-3-{self.cache_key}", lambda: quantised(layers, shape, [_EXACT]))
             self._layers = Layers.in_integers(made, shape)
         else:
             self._layers = Layers.in_floats(layers, shape, self.dtype, device)
