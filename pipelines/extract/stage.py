@@ -18,6 +18,7 @@ from uncap.models.core.errors import InputError
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision_models import kind_of
 from uncap.pipelines.extract.archive_ranges import deal
+from uncap.pipelines.extract.copies import Copies
 from uncap.pipelines.extract.worker import Extracted, ShardExtractor, failure_of, source_of
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
@@ -75,9 +76,14 @@ def bring_up_to_date(
     store.forget_damaged()
     _recover(store, listed)
     waiting = _waiting(store, images, limits)
+    copies = Copies(store, waiting, limits)
     try:
-        if waiting:
-            _run(store, waiting, cluster, limits, precision)
+        if originals := [image for image in waiting if image not in copies]:
+            _run(store, originals, cluster, limits, precision)
+        if left := copies.fill_in():
+            _run(store, left, cluster, limits, precision)
+        if spared := len(copies) - len(left):
+            log.info(f"Took the result of an identical file for {count(spared, 'image')}.")
     except Outage:
         raise  # The next run takes in the shards that the manifest lacks.
     except BaseException:
