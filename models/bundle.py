@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from uncap.models.captioners.base import BATCH, Captioner
+from uncap.models.core.errors import InputError
 from uncap.models.core.saved import Saved
 from uncap.models.core.threads import batches, side_by_side
 from uncap.models.detected.drafting import RegionNamer
@@ -20,17 +21,20 @@ from uncap.models.detected.grounding import Grounding
 from uncap.models.drafting.confidence import Calibration
 from uncap.models.drafting.corrections import Corrections
 from uncap.models.drafting.drafter import Draft, Drafter, Word
-from uncap.models.matched.drafting import MatchedDrafter
 from uncap.models.matched.expansion import Expansion
 from uncap.models.matched.field import Field
 from uncap.models.matched.lexicon import Lexicon
 from uncap.models.matched.matcher import LOGIT_SCALE, EmbeddingMatcher
+from uncap.models.matched.paragraphs.drafting import ParagraphDrafter
+from uncap.models.matched.paragraphs.kinship import Kinship
+from uncap.models.matched.paragraphs.order import Order
 from uncap.models.matched.phrasing import Phrasing
 from uncap.models.matched.support import WordSupport
 from uncap.models.matchers import matcher_called
 from uncap.models.matching.datastore import SentenceDatastore
 from uncap.models.methods import Recipe
 from uncap.models.pairing.conditioning import CaptionerSpec
+from uncap.models.text.corpus import WholeText
 from uncap.models.text.translation import translate
 from uncap.models.vision.base import Features, Role, VisionIdentity, stacked
 from uncap.models.vision.regions import Detection
@@ -46,6 +50,8 @@ _OPTIONAL: dict[str, Any] = {
     "expansion": Expansion,
     "lexicon": Lexicon,
     "phrasing": Phrasing,
+    "order": Order,
+    "kinship": Kinship,
 }
 _UNFAMILIAR = "the picture is outside the field that this model knows"
 NO_CAPTION = "the picture was marked as having no usable caption"
@@ -98,6 +104,8 @@ class Bundle:
     expansion: Expansion | None = None
     lexicon: Lexicon | None = None
     phrasing: Phrasing | None = None
+    order: Order | None = None
+    kinship: Kinship | None = None
 
     def saved(self) -> dict[str, Saved]:
         parts = {name: getattr(self, name) for name in ("grounding", "captioner", "datastore", *_OPTIONAL)}
@@ -135,15 +143,20 @@ class Bundle:
         texts = [[sentences[number] for number in style.tolist()] for style in styles]
         return replace(self, lexicon=lexicon, phrasing=Phrasing.of(texts, lexicon, encode))
 
+    def with_order(self, texts: Sequence[WholeText]) -> Bundle:
+        """With what the corpus's texts of several sentences show. It needs its lexicon and its sentences for that."""
+        return replace(self, order=Order.of(texts, self.datastore, self.lexicon) if texts and self.lexicon else None)
+
     def without_sentences(self) -> Bundle:
         """With no text of the corpus. Of its words and phrases, it keeps those that several sentences share."""
         whole = self if self.lexicon else self.with_word_support()
-        lexicon, phrasing = whole.lexicon, whole.phrasing
+        lexicon, phrasing, sentences = whole.lexicon, whole.phrasing, self.datastore.sentences
         return replace(
             self,
             datastore=replace(self.datastore, sentences=()),
             lexicon=lexicon.without_rare_words() if lexicon else None,
             phrasing=phrasing.without_rare_runs() if phrasing else None,
+            kinship=Kinship.of(sentences, lexicon) if lexicon and sentences else self.kinship,
         )
 
     def to(self, device: torch.device) -> Bundle:
@@ -159,7 +172,8 @@ class Bundle:
 
     def calibrated(self, images: Sequence[Features]) -> Bundle:
         """With its confidence calibrated on these images of its field. It needs no caption of them."""
-        drafts = replace(self, corrections=None).draft(images, Request.of(self.recipe.decoding, {"guess": True}))
+        sentences = replace(self, corrections=None, order=None)
+        drafts = sentences.draft(images, Request.of(self.recipe.decoding, {"guess": True}))
         return replace(self, calibration=Calibration.of(torch.tensor([d.signals for d in drafts if d.candidates])))
 
     def caption(
@@ -211,7 +225,8 @@ class Bundle:
 
     @cached_property
     def drafter(self) -> Drafter:
-        recipe, steering = self.recipe, Steering(self.datastore, self.recipe.corpus.language)
+        recipe = self.recipe
+        steering = Steering(self.datastore, recipe.corpus.language, self.order.leaning if self.order else None)
         # A bundle of format 2 has no lexicon, but may have the sentences to learn one from.
         whole, matcher = self if self.lexicon else self.with_word_support(), self._embeddings
         field = (
@@ -224,11 +239,22 @@ class Bundle:
         if not (whole.lexicon and whole.phrasing and matcher):
             return Drafter(recipe.build_pairing(), recipe.reranking, steering, *parts)
         support = WordSupport(whole.lexicon, matcher, self.corrections)
-        return MatchedDrafter(recipe.build_pairing(), recipe.reranking, steering, *parts, support, whole.phrasing)
+        learned = (support, whole.phrasing, self.order, self.kinship)
+        return ParagraphDrafter(recipe.build_pairing(), recipe.reranking, steering, *parts, *learned)
 
     def check(self, request: Request) -> None:
         """Refuses what this model cannot do."""
         self.drafter.steering.check(request)
+        if request.options["length"] == "paragraph" and not isinstance(self.drafter, ParagraphDrafter):
+            cause = (
+                "was saved without its sentences by an older release"
+                if self._embeddings
+                else f"is of the method {self.recipe.method}, matched by {self.recipe.matching.by}"
+            )
+            raise InputError(
+                f"--length paragraph needs word support, and this model has none: it {cause}. "
+                "Take --length long, or train again with the default method."
+            )
 
     def draft(
         self, images: Sequence[Features], request: Request, known: Sequence[ImageFacts] | None = None

@@ -3,10 +3,10 @@
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -65,12 +65,20 @@ class CorpusConfig(Config):
         return self.cleaning in _OLDER_CLEANING
 
 
+class WholeText(NamedTuple):
+    """The sentences that one text was cut into, in their order, and the number of its style."""
+
+    sentences: tuple[str, ...]
+    style: int = 0
+
+
 class Corpus:
     """Sentences in sorted order, so that nothing of a file's order, such as its images, reaches training.
 
     images: for each sentence, the image that a file of pairs gave it; empty for all others.
     styles: for each sentence, the place of its style among `style_names`. Pairs are of the first.
     contacts: how many contact details of each kind were taken out.
+    texts: the different texts, sorted too, and without their images. Empty if none has several sentences.
     """
 
     def __init__(
@@ -96,8 +104,10 @@ class Corpus:
             [one[0] for one in given], config.split_paragraphs, config.language, config.keep_contacts
         )
         ordered: list[tuple[str, str, int]] = []
+        whole: set[WholeText] = set()
         for text, image, style in given:
             sentences, contacts = self.clean(text)
+            whole.add(WholeText(tuple(sentences), style))
             if contacts:
                 self.contacts.update(contacts)
             if contacts and not sentences:
@@ -124,6 +134,14 @@ class Corpus:
                 self.words.append(words)
                 self.images.append(image)
                 self.styles.append(style)
+        self.texts = self._kept_of(whole, block_list)
+
+    @staticmethod
+    def _kept_of(texts: Collection[WholeText], blocked: BlockList) -> list[WholeText]:
+        """A sentence that is too short or too long to learn still shows how a text goes. A blocked word stays out."""
+        if all(len(text.sentences) < 2 for text in texts):
+            return []
+        return sorted(t for t in texts if t.sentences and not (blocked and blocked.hits(split(" ".join(t.sentences)))))
 
     def clean(self, text: str) -> Cleaned:
         """One of this corpus's texts, by the version of the rules that its settings name."""
@@ -140,7 +158,7 @@ class Corpus:
         part = Corpus((), self.config)
         part.sentences, part.words = [self.sentences[n] for n in numbers], [self.words[n] for n in numbers]
         part.images, part.styles = [self.images[n] for n in numbers], [self.styles[n] for n in numbers]
-        part.style_names = self.style_names
+        part.style_names, part.texts = self.style_names, self.texts
         return part
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from pydantic import ValidationError
+from torch import Tensor
 
 from uncap.models.core.config import configure, refuse_unknown
 from uncap.models.core.errors import InputError
@@ -18,11 +19,14 @@ from uncap.models.wording.schema import CaptionRequest
 
 
 class ImageFacts(NamedTuple):
-    """fingerprint: a hash of the image's file. With its name, that finds a correction."""
+    """fingerprint: a hash of the image's file. With its name, that finds a correction.
+    bias: (sentences,), what is added to each one's fit in retrieval, for the place in a text that is being written.
+    """
 
     facts: tuple[Fact, ...] = ()
     fingerprint: str = ""
     name: str = ""
+    bias: Tensor | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -36,8 +37,9 @@ _ENGLISH_MARKS = FUNCTION_WORDS - {"a", "an", "in", "on", "was", "so", "me", "no
 class Steering:
     """For one model. Each thing is worked out when a request first needs it."""
 
-    def __init__(self, datastore: SentenceDatastore, language: str) -> None:
-        self._datastore, self._language = datastore, language
+    def __init__(self, datastore: SentenceDatastore, language: str, leaning: Tensor | None = None) -> None:
+        """`leaning` is the mask of the sentences that lean on an earlier one. Their lengths do not count."""
+        self._datastore, self._language, self._leaning = datastore, language, leaning
 
     @cached_property
     def _concordance(self) -> Concordance:
@@ -95,7 +97,10 @@ class Steering:
             return None
         fewest, most = _USUAL_LENGTHS[length]
         if len(self._datastore):
-            lengths, shares = self._concordance.lengths[self._of_style(request)].double(), _QUANTILES[length]
+            among = self._of_style(request)
+            if self._leaning is not None and (among & ~self._leaning).any():
+                among = among & ~self._leaning
+            lengths, shares = self._concordance.lengths[among].double(), _QUANTILES[length]
             fewest, most = (int(lengths.quantile(share, interpolation="nearest")) for share in shares)
         most = min(most, request.options["max_words"] or most)
         return max(1, min(fewest, most)), max(1, most)
@@ -113,16 +118,22 @@ class Steering:
     def bias(self, request: Request, known: Sequence[ImageFacts]) -> Tensor | None:
         """Sentences of another style or length are not retrieved, and those that hold a fact are preferred."""
         lengths, some_facts = self._lengths(request), any(one.facts for one in known)
-        if self._datastore.styles is None and not (len(self._datastore) and (lengths or some_facts)):
+        steered = self._datastore.styles is not None or any(one.bias is not None for one in known)
+        if not (steered or (len(self._datastore) and (lengths or some_facts))):
             return None
         wanted = self._of_style(request)
         if lengths and len(self._datastore):
             wanted = wanted & (self._concordance.lengths >= lengths[0]) & (self._concordance.lengths <= lengths[1])
         bias = (EXCLUDED * ~wanted).repeat(len(known), 1)
-        for row, one in zip(bias, known, strict=True) if len(self._datastore) else ():
-            for fact in one.facts:
-                row += _FACT_BIAS * self._concordance.holding(fact.phrase)
+        for row, one in zip(bias, known, strict=True):
+            row += 0 if one.bias is None else one.bias
+            for fact in one.facts if len(self._datastore) else ():
+                row += _FACT_BIAS * self.holding(fact)
         return bias
+
+    def holding(self, fact: Fact) -> Tensor:
+        """The mask of the sentences."""
+        return self._concordance.holding(fact.phrase)
 
     def fitting(self, candidates: Candidates, request: Request) -> Candidates:
         """The whole sentences of the length that is asked for, or else the nearest. Padding is marked down."""
@@ -133,6 +144,14 @@ class Steering:
         least = min(faults)
         kept = (candidate for candidate, fault in zip(candidates, faults, strict=True) if fault == least)
         return [(text, score + _REPETITION_WEIGHT * self._concordance.repetition(split(text))) for text, score in kept]
+
+    @cached_property
+    def _pairs(self) -> set[tuple[str, str]]:
+        return {pair for words in self._concordance.words for pair in pairwise(words)}
+
+    def has_unknown_pair(self, words: Sequence[str]) -> bool:
+        """Whether two of these words follow each other in no sentence. A model that keeps none cannot tell."""
+        return bool(self._pairs) and not self._pairs.issuperset(pairwise(words))
 
     def styled(self, candidates: Candidates, request: Request) -> Candidates:
         """Each is marked down as far as it might be of another style."""
@@ -148,12 +167,30 @@ class Steering:
         """
         best: dict[str, tuple[float, str]] = {}
         for source, score in candidates:
-            text = self.neutral(source, request)
-            text, cost = self._facts.write(text, facts) if facts else (text, 0.0)
+            text, cost = self.with_facts(self.neutral(source, request), facts)
             if text not in best or score - cost > best[text][0]:
                 best[text] = score - cost, source
         ranked = sorted(best, key=lambda text: -best[text][0])
         return [(text, best[text][0]) for text in ranked], best[ranked[0]][1] if ranked else ""
+
+    def with_facts(self, text: str, facts: Sequence[Fact]) -> tuple[str, float]:
+        """Also gives what the changes take from its score."""
+        return self._facts.write(text, facts) if facts else (text, 0.0)
+
+    def has_rival(self, text: str, facts: Sequence[Fact]) -> bool:
+        """Whether, outside the facts themselves, it has another value of one's column, or a word in its place."""
+        words = split(text) if facts else []
+        for fact in facts:
+            for start in range(len(words)):
+                if tuple(words[start : start + len(fact.phrase)]) == fact.phrase:
+                    words[start : start + len(fact.phrase)] = "." * len(fact.phrase)
+        runs = {tuple(words[start:stop]) for stop in range(len(words) + 1) for start in range(stop)}
+        return any(
+            self._facts.rivals(run, fact) if len(run) == 1 else self._facts.contradicts(run, fact)
+            for run in runs
+            for fact in facts
+            if "." not in run
+        )
 
     def neutral(self, text: str, request: Request) -> str:
         return neutral(text, request.neutral_words, self._english) if request.options["neutral"] else text

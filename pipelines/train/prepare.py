@@ -135,6 +135,7 @@ class Prepared:
         """With as many as its recipe keeps, and the word support that is learned from them."""
         images = self.embeddings.images if self.embeddings else None
         bundle = replace(bundle, datastore=self.datastore(bundle.recipe)).with_word_support(images)
+        bundle = bundle.with_order(self.text.corpus.texts)
         return bundle if bundle.recipe.reranking.sentences else bundle.without_sentences()
 
     def expansion(self, recipe: Recipe) -> Expansion | None:
