@@ -29,7 +29,7 @@ def main() -> None:
         row.data.require("detector")
         settings, out = {key: value for key, value in row.settings.items() if key != _RATE}, folder / name
         store, sentences = row.data.place("images", "detector"), row.data.path("sentences")
-        uncap.sweep(store, sentences, out, trials=arguments.trials, space=space, settings=settings | sweep)
+        uncap.sweep(store, sentences, out, trials=arguments.trials, space=space, guess=True, settings=settings | sweep)
         trials = csv.DictReader((out / "trials.csv").read_text().splitlines())
         for trial in sorted(trials, key=lambda trial: float(trial[_RATE])):
             bundle = read_bundle(Location.of(out / "trials" / trial["trial"] / "model"))

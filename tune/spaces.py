@@ -33,8 +33,8 @@ UNTRAINED: dict[str, Any] = {
 }
 # How far reranking trusts the matcher is left out, since the objective rests on the same matcher.
 BY_EMBEDDINGS: dict[str, Any] = {
-    "training.epochs": {"low": 4, "high": 14},
-    "training.learning_rate": {"low": 2e-3, "high": 1e-2, "log": True},
+    "training.epochs": {"low": 2, "high": 8},
+    "training.learning_rate": {"low": 4e-3, "high": 2e-2, "log": True},
     "captioner.feature_noise": {"low": 0.0, "high": 1.5},
     "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
@@ -44,9 +44,12 @@ CAPTIONING: dict[str, Any] = {
     "reranking.caution": {"low": -0.25, "high": 0.1},
     "reranking.temperature": {"low": 1.0, "high": 6.0, "log": True},
     "reranking.hub_weight": {"low": 0.3, "high": 1.0},
-    "reranking.weight": {"low": 1.0, "high": 24.0, "log": True},
+    "reranking.weight": {"low": 3.0, "high": 30.0, "log": True},
+    "reranking.agreement": {"low": 0.0, "high": 40.0},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
 }
+# Those that only one kind of caption reads.
+_WITH_GUESS, _WITHOUT_GUESS = ("decoding.length_penalty", "reranking.agreement"), ("reranking.caution",)
 # Trials share one corpus, one list of terms and one set of embeddings.
 _SHARED = (
     "method",
@@ -94,7 +97,7 @@ def _usual_space(recipe: Recipe, fixed: Collection[str], reviewed: bool, guess: 
     usual = BY_TERMS if "terms" in pairing.needs else BY_EMBEDDINGS if recipe.trains else UNTRAINED
     if pairing.retrieves == "embeddings":
         usual = CAPTIONING if reviewed else usual
-        fixed = {*fixed, "reranking.caution" if guess else "decoding.length_penalty"}  # The other kind reads each.
+        fixed = {*fixed, *(_WITHOUT_GUESS if guess else _WITH_GUESS)}
     space = {}
     for key, given in usual.items():
         if recipe.reads(key) and key not in fixed and values[key] is not None:

@@ -34,6 +34,7 @@ from uncap.serve.guards import Gate
 from uncap.serve.schemas import Captions
 from uncap.serve.service import Service
 from uncap.serve.web import create_app
+from uncap.tune.reviewed import FEWEST
 from world import make_pictures, picture
 
 CHECKOUT = Path(__file__).parents[2]
@@ -95,9 +96,10 @@ def provide(finished_run, tiny, tiny_encoder, world, tmp_path, monkeypatch):
     monkeypatch.setattr(Encoder, "default_weights", str(tiny_encoder.weights))
     monkeypatch.setattr(OwlVit, "default_weights", tiny.identity.weights)
 
-    def table(place, columns):
+    def table(place, columns, count=2):
         rows = [
-            {"image": f"photos/{file.name}"} | columns for file in sorted(make_pictures(Path("photos"), 2).iterdir())
+            {"image": f"photos/{file.name}"} | columns
+            for file in sorted(make_pictures(Path("photos"), count).iterdir())
         ]
         lines = map(json.dumps, rows) if place.suffix == ".jsonl" else map(",".join, [rows[0], *map(dict.values, rows)])
         place.write_text("\n".join(lines) + "\n")
@@ -110,7 +112,7 @@ def provide(finished_run, tiny, tiny_encoder, world, tmp_path, monkeypatch):
                 table(place, facts | dict.fromkeys(FILLED, "")) if place.suffix else make_pictures(place, 2)
             ),
             "--facts": lambda: table(place, facts),
-            "--corrections": lambda: table(place, {"caption": "A typed caption."}),
+            "--corrections": lambda: table(place, {"caption": "A typed caption."}, FEWEST),
             "--sentences": lambda: shutil.copy(world.sentences, place),
             "--block": lambda: place.write_text("dog\n"),
             "--vocabulary": lambda: place.write_text("Animal\n\tDog\nBoat\n"),

@@ -1,4 +1,5 @@
 import csv
+import json
 import signal
 
 import optuna
@@ -11,7 +12,7 @@ from uncap.cluster.storage import Location
 from uncap.models.methods import make_recipe
 from uncap.pipelines.settings import read_yaml
 from uncap.pipelines.stored.bundles import read_bundle
-from world import SCENES, SMALL, make_store, words
+from world import FORMS, SCENES, SMALL, make_store, words
 
 pytestmark = pytest.mark.slow
 
@@ -60,3 +61,22 @@ def test_trials_on_two_workers_judged_by_references_say_that_pairs_were_used(wor
     assert yaml.safe_load((tmp_path / "sweep" / "sweep.yaml").read_text())["format_version"] == 2
     with pytest.raises(ValueError, match="differs in its settings"):
         uncap.sweep(store, world.sentences, tmp_path / "sweep", **options, seed=1)
+
+
+def test_a_sweep_by_corrections_trains_once_finds_what_they_want_and_keeps_them(world, tmp_path, cluster, caplog):
+    """The default is held to captions that are far too short. It is taken up again, with one more trial."""
+    caplog.set_level("INFO", "uncap")
+    typed = {f"{n:04}.jpg": FORMS[1].format(*scene) for n, scene in enumerate(SCENES) if n % 3 == 0}
+    (file := tmp_path / "reviewed.json").write_text(json.dumps(typed))
+    (space := tmp_path / "space.yaml").write_text("decoding.max_words: [4, 24]")
+    store, out = world.store.location.uri, tmp_path / "sweep"
+    options = {"corrections": file, "space": space, "settings": SMALL | {"decoding.max_words": 4, "seed": 1}}
+    first = read_bundle(Location.of(uncap.sweep(store, world.sentences, out, trials=1, **options)))
+    assert "The default settings are kept" in caplog.text and first.recipe.decoding.max_words == 4
+    model = read_bundle(Location.of(uncap.sweep(store, world.sentences, out, trials=4, **options)))
+    assert "clearly beats the default" in caplog.text and "without --guess" in (out / "report.html").read_text()
+    assert model.recipe.decoding.max_words == 24 and "cross-validated" in model.facts["chosen"]
+    assert caplog.text.count("Training matched") == 1
+    for folder in (out / "model", out / "best"):
+        captions = {row["image_id"]: row["caption"] for row in uncap.caption(folder, store=store)}
+        assert typed.items() <= captions.items()
