@@ -48,7 +48,7 @@ def _of_all(check: Check) -> list[str]:
         f"Of {_named(group)}, {group.wrong:,} of {group.drawn:,} had one, and at most {_at_most(group)} of the other "
         f"{group.unread:,} have."
         for group in others
-        if group.drawn and group.unread
+        if group.unread and group.highest_error < whole.highest_error
     ]
 
 

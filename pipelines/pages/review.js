@@ -120,7 +120,7 @@ function catchUp() {
 }
 
 function startCheck(group) {
-  show({ checking: true, group, page: 0 });
+  show({ checking: true, group, page: 0, reviewedLast: actions.done.at(-1)?.[0][0] });  // That one skipped no draw.
   showPage(Math.floor(figuresOf(group).drawn / PAGE));
 }
 
@@ -148,5 +148,7 @@ for (const name of ["focus", "pageshow"]) window.addEventListener(name, catchUp)
 window.addEventListener("beforeunload", (event) => !isKept() && records.size && (unsaved() || place.checking) && event.preventDefault());
 
 recallAll();
-show({ checking: place.checking && place.group < groups.length, group: place.group < groups.length ? place.group : 0, filter: place.filter === "suggested" && !suggested ? "all" : place.filter });
+// The page may have been made again since this tab was last here.
+if (place.group >= groups.length) Object.assign(place, { checking: false, group: 0 });
+show(place.filter === "suggested" && !suggested ? { filter: "all" } : {});
 (cards().find(({ entry }) => entry.id === place.focus) ?? cards()[0])?.focus({ preventScroll: true });

@@ -5,6 +5,7 @@ const percent = (share) => `${Math.round(100 * share)}%`;
 
 function stateOf(entry) {
   if (recordOf(entry).draft !== undefined) return "Unfinished: press Enter";
+  if (place.checking && verdictOf(entry) === "corrected") return "Wrong, and corrected";
   if (verdictOf(entry)) return STATES[verdictOf(entry)];
   if (entry.reviewed) return "Reviewed earlier";
   if (place.checking) return `Draw ${shown.indexOf(entry) + 1}`;
@@ -13,7 +14,7 @@ function stateOf(entry) {
 
 function showState(card) {
   const { entry } = card, { review, draft } = recordOf(entry), box = card.querySelector("textarea"), text = typedOf(entry);
-  card.toggleAttribute("data-review", isReviewed(entry) || review?.mark === "wrong");
+  if (isReviewed(entry) || review?.mark === "wrong") card.dataset.review = verdictOf(entry) ?? "earlier"; else delete card.dataset.review;
   card.toggleAttribute("data-draft", draft !== undefined);
   card.classList.toggle("declined", entry.status !== "ok" && !isReviewed(entry));
   card.querySelector(".state").textContent = stateOf(entry);

@@ -54,18 +54,19 @@ function figuresOf(group) {
     if (planned * drawn >= wrong * size) most = Math.min(most, planned);
   }
   const mostWrong = Math.min(unread, most >= found ? most - found : size);
-  return { drawn, wrong, unread, waiting: size - unread - drawn, atMost: `${Math.ceil(1000 * mostWrong / Math.max(unread, 1)) / 10}%` };
+  return { drawn, wrong, unread, atMost: `${Math.ceil(1000 * mostWrong / Math.max(unread, 1)) / 10}%` };
 }
 
 // Gives the short form, for the bar.
 function showFinding() {
-  const { drawn, wrong, unread, waiting, atMost } = figuresOf(place.group), next = shown[drawn];
+  const { drawn, wrong, unread, atMost } = figuresOf(place.group), last = byKey.get(actions.done.at(-1)?.[0][0]);
+  const isSkipped = shown.indexOf(last) > drawn && last.key !== place.reviewedLast;
   const said = [drawn ? `${wrong} of ${drawn} had an error.` : "Nothing is checked yet."];
   if (drawn && unread) said.push(`At most ${atMost} of the other ${thousands(unread)} have an error (95% sure).`);
   if (place.group === 0 && drawn < rules.planned && rules.planned <= draws.length / 2) said.push(`Aim for ${rules.planned}.`);
   element("finding").textContent = said.join(" ");
-  element("gap").hidden = !(waiting && next);
-  element("gap").firstElementChild.textContent = `Draw ${drawn + 1} has no answer, so ${waiting} after it ${waiting === 1 ? "does" : "do"} not count yet.`;
-  element("gap").lastElementChild.onclick = () => goTo(next);
-  return `${drawn} checked${drawn && unread ? `, at most ${atMost} wrong` : ""}`;
+  element("gap").hidden = !isSkipped;
+  element("gap").firstElementChild.textContent = `Draw ${drawn + 1} has no answer, so those after it do not count yet.`;
+  element("gap").lastElementChild.onclick = () => goTo(shown[drawn]);
+  return `${drawn} checked${isSkipped ? `, draw ${drawn + 1} skipped` : drawn && unread ? `, at most ${atMost} wrong` : ""}`;
 }

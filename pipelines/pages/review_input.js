@@ -7,7 +7,8 @@ let lastTap = { time: -Infinity };
 document.addEventListener("click", (event) => {
   if (!event.detail) return;
   const { clientX: x, clientY: y, timeStamp: time, target } = event;
-  const isSecond = time - lastTap.time < DOUBLE_TAP && Math.hypot(x - lastTap.x, y - lastTap.y) < FINGER && scrollY === lastTap.scrollY;
+  const isClose = time - lastTap.time < DOUBLE_TAP && Math.hypot(x - lastTap.x, y - lastTap.y) < FINGER;
+  const isSecond = event.detail > 1 || (isClose && scrollY === lastTap.scrollY);
   lastTap = { x, y, time, scrollY };
   if (isSecond && target.closest("#cards :is(button, summary), #apply")) {
     event.preventDefault();
@@ -34,7 +35,9 @@ function judge(card, how) {
 
 // Letters that follow each other closely may be a word that was meant for the search. The first that is no shortcut
 // shows it, and takes back what the others did.
-let burst = { text: "", time: -Infinity };
+const NO_BURST = { text: "", time: -Infinity };
+let burst = NO_BURST;
+document.addEventListener("pointerdown", () => { burst = NO_BURST; });
 
 function startSearch() {
   clearTimeout(burst.saving);
@@ -84,7 +87,7 @@ function pressed(event, card) {
     shortcut();
   } else if (isCharacter) {
     startSearch();
-    burst = { text: "", time: -Infinity };
+    burst = NO_BURST;
   }
   return Boolean(shortcut) || isCharacter;
 }
@@ -101,6 +104,7 @@ function pressedOnPicture(event, zoom) {
 }
 
 function typed({ key, repeat }, card) {
+  burst = NO_BURST;
   if (key !== "Enter" && key !== "Escape") return false;
   if (repeat) return true;
   if (!card) goTo(shown[0]);

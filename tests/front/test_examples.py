@@ -28,6 +28,7 @@ from uncap.models.encoders.base import Encoder
 from uncap.models.methods import known_settings
 from uncap.pipelines.settings import CommandSettings
 from uncap.pipelines.stored.bundles import write_bundle
+from uncap.pipelines.stored.checks import Check, Checked
 from uncap.pipelines.stored.runs import Run
 from uncap.serve.config import ServeSettings
 from uncap.serve.guards import Gate
@@ -104,6 +105,13 @@ def provide(finished_run, tiny, tiny_encoder, world, tmp_path, monkeypatch):
         lines = map(json.dumps, rows) if place.suffix == ".jsonl" else map(",".join, [rows[0], *map(dict.values, rows)])
         place.write_text("\n".join(lines) + "\n")
 
+    def check(place):
+        captions = [Checked(f"{number}.jpg", "", "", "A dog.", 0.9) for number in range(300)]
+        drawn = Check.drawn(Run(Location.of(finished_run)).config()["key"], {}, captions)
+        place.write_text(
+            json.dumps(drawn.document | {"answers": {one.image_id: "right" for one in drawn.captions[:100]}})
+        )
+
     def make(option, name, columns=()):
         place, facts = Path(name.rpartition("=")[2].removesuffix("/model")), dict.fromkeys(columns or ["brand"], "Puma")
         makers = {
@@ -113,6 +121,8 @@ def provide(finished_run, tiny, tiny_encoder, world, tmp_path, monkeypatch):
             ),
             "--facts": lambda: table(place, facts),
             "--corrections": lambda: table(place, {"caption": "A typed caption."}, FEWEST),
+            "check": lambda: check(place),
+            "--check": lambda: check(place),
             "--sentences": lambda: shutil.copy(world.sentences, place),
             "--block": lambda: place.write_text("dog\n"),
             "--vocabulary": lambda: place.write_text("Animal\n\tDog\nBoat\n"),

@@ -372,7 +372,7 @@ def test_a_check_counts_no_answer_after_a_gap_and_the_page_and_the_command_agree
     cards.first.focus()
     cards.first.evaluate("card => card.scrollIntoView()")
     press(page, "a", "w", "j", "a")
-    expect(page.locator("#gap")).to_contain_text("Draw 3 has no answer, so 1 after it does not count yet.")
+    expect(page.locator("#gap")).to_contain_text("Draw 3 has no answer, so those after it do not count yet.")
     check = json.loads(saved(page, file).read_text())
     assert [uncap.check(file)[key] for key in ("checked", "wrong", "unread")] == [2, 1, 597]
     for size in (40, 100, 130):
