@@ -5,10 +5,10 @@ from functools import cached_property
 from itertools import chain
 
 from uncap.models.bundle import Caption
-from uncap.models.core.config import digest
 from uncap.models.wording.facts import Fact
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import ImageFile, Listing, fingerprint, read_images
+from uncap.pipelines.formats.variants import facts_key
 from uncap.pipelines.formats.written import Origin
 from uncap.pipelines.stored.store import Store
 
@@ -29,13 +29,14 @@ class Origins:
     def _images(self) -> dict[str, ImageFile]:
         return {image.id: image for image in self._subject.images} if isinstance(self._subject, Listing) else {}
 
-    def facts(self, name: str) -> list[str]:
-        return sorted(fact.value for fact in (self._facts or {}).get(name, ()))
+    @property
+    def facts(self) -> Mapping[str, Sequence[Fact]]:
+        return self._facts or {}
 
     def _now(self, name: str, content: str) -> Origin:
-        image, facts = self._images.get(name), self.facts(name)
+        image = self._images.get(name)
         place = (image.file.uri, image.stamp) if image else ("", "")
-        return Origin(*place, content, digest(facts) if facts else "")
+        return Origin(*place, content, facts_key(self.facts.get(name, ())))
 
     def of(self, name: str, caption: Caption) -> Origin:
         return self._now(name, caption.fingerprint)

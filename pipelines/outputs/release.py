@@ -16,9 +16,10 @@ from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import Request
 from uncap.pipelines.formats.captions import Captions
 from uncap.pipelines.formats.limits import Limits
+from uncap.pipelines.formats.variants import SharedCaption, facts_key, variants_of
 from uncap.pipelines.outputs.findings import advice, require_rate
 from uncap.pipelines.progress import count
-from uncap.pipelines.stored.checks import Check, Checked, facts_hash, run_of, wording_of
+from uncap.pipelines.stored.checks import Check, Checked, run_of, wording_of
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class Release:
 
     def _checked(self, name: str, caption: Caption, facts: Sequence[Fact]) -> Checked | None:
         """The same picture with the same facts, perhaps under another name."""
-        copies = self._by_file.get((caption.fingerprint, facts_hash(facts)), {})
+        copies = self._by_file.get((caption.fingerprint, facts_key(facts)), {})
         return copies.get(name) or (next(iter(copies.values())) if caption.fingerprint and len(copies) == 1 else None)
 
     def _as_checked(self, caption: Caption, checked: Checked, request: Request) -> Caption:
@@ -114,10 +115,15 @@ class Release:
         if not (is_checked or self.only):
             return captions
 
-        def released(name: str, caption: Caption) -> Caption:
+        def released(name: str, caption: Caption, own: Sequence[Fact] | None = None) -> Caption:
+            own = (facts or {}).get(name, ()) if own is None else own
+            if isinstance(caption, SharedCaption):
+                rows = variants_of(own)
+                variants = {key: released(name, one, rows[key]) for key, one in caption.variants.items()}
+                caption = replace(caption, variants=variants)
             if caption.reviewed or caption.status == "unreadable":
                 return caption
-            if is_checked and (checked := self._checked(name, caption, (facts or {}).get(name, ()))):
+            if is_checked and (checked := self._checked(name, caption, own)):
                 caption = self._as_checked(caption, checked, request)
             is_wanted = not self.only or caption.reviewed or (caption.passed and self.only == "passed")
             return caption if is_wanted or not caption.text else _held_back(caption, _NOT[self.only or ""])

@@ -37,6 +37,7 @@ from uncap.pipelines.formats.edits import id_in, open_captions, record_for
 from uncap.pipelines.formats.ids import result_id
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.sources import Listing
+from uncap.pipelines.formats.variants import caption_for, origin_for
 from uncap.pipelines.formats.written import Copy, Entries, Entry, Record, hash_of, relative
 from uncap.pipelines.outputs.catalogue import Catalogue, Sheet
 from uncap.pipelines.outputs.merging import Merge, copies_of, their_columns
@@ -156,7 +157,8 @@ class CaptionFile:
         """None if there is nothing to keep or give back, so that the captions can be streamed into the file."""
 
         def revision(sheet: Sheet, entries: Entries) -> Revision:
-            return Revision(sheet, entries, self._names, origins, self._only_new, self._overwrite)
+            variants = self._catalogue.variants(sheet, origins.facts) if self._catalogue else {}
+            return Revision(sheet, entries, self._names, origins, self._only_new, self._overwrite, variants)
 
         source = self._with_ours(self._catalogue.as_sheet(self._kind)) if self._catalogue else None
         if source and self._catalogue and self._catalogue.entries and self._keep_columns(source):
@@ -188,7 +190,7 @@ class CaptionFile:
         self._planned = (content := hash_of(self.out)), (draft := self._draft(origins, content))
         if not draft:
             return ()
-        for image, (cells, now, _) in ((image, s) for image, slots in draft.revision.slots.items() for s in slots):
+        for image, (cells, now, *_) in ((image, s) for image, slots in draft.revision.slots.items() for s in slots):
             old = cells.entry.origin if cells.entry and cells.image_id == image else None
             if old and now and now.is_another_file(old):
                 raise InputError(
@@ -201,9 +203,9 @@ class CaptionFile:
         """After `plan`. A person may have saved the file while the images were being captioned."""
         before, _, after = request.framed("\0").partition("\0")
 
-        def entry(name: str, one: Caption) -> Entry:
+        def entry(name: str, one: Caption, variant: str | None = None) -> Entry:
             cells, style = (one.text, one.status, one.reason, one.confidence), request.options["style"] or ""
-            origin, keywords = origins.of(name, one), keyword_text(one.keywords)
+            origin, keywords = origin_for(origins.of(name, one), variant), keyword_text(one.keywords)
             found = Entry(self._written_as(name), *cells, origin, before, after, style, keywords=keywords)
             return found._replace(length=request.options["length"] or "", review=review_of(one))
 
@@ -223,7 +225,9 @@ class CaptionFile:
         captioned = set()
         for name, caption in captions:
             captioned.add(image := self._written_as(name))
-            revision.put(image, self._row(name, caption), entry(name, caption), None if self._catalogue else sets[0])
+            for variant in revision.variants(image):
+                own, new_row = caption_for(caption, variant), None if self._catalogue else sets[0]
+                revision.put(image, self._row(name, own), entry(name, own, variant), new_row, variant)
         revision.finish(lambda image: image in self._names and image not in captioned)
         typed = any(slot.cells.typed for slots in revision.slots.values() for slot in slots)
         self._save(editable.save, sets, chain(revision.entries(), draft.copies), draft.remakeable and not typed)

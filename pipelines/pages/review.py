@@ -20,12 +20,13 @@ from uncap.models.text.words import located
 from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import Request
 from uncap.pipelines.formats.captions import Captions
+from uncap.pipelines.formats.variants import facts_key
 from uncap.pipelines.pages import render
 from uncap.pipelines.pages.cards import named_regions, weak_words
 from uncap.pipelines.pages.pictures import LARGEST, Pictures
 from uncap.pipelines.pages.review_rows import of_files, of_rows
 from uncap.pipelines.progress import count, progress
-from uncap.pipelines.stored.checks import Check, Checked, facts_hash, run_of, wording_of
+from uncap.pipelines.stored.checks import Check, Checked, run_of, wording_of
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def _check(captions: Captions, request: Request, background: Background) -> Chec
     learned, facts = learned_from(background.bundle), background.facts
     unread = (
         Checked(
-            name, one.fingerprint, facts_hash(facts.get(name, ())), request.unframed(one.text), float(one.confidence)
+            name, one.fingerprint, facts_key(facts.get(name, ())), request.unframed(one.text), float(one.confidence)
         )
         for name, one in captions
         if one.status == "ok" and not (one.reviewed or one.keywords_only or one.fingerprint in learned)

@@ -13,7 +13,6 @@ from uncap.models.core.config import digest
 from uncap.models.core.errors import InputError
 from uncap.models.core.versions import StoredFormat
 from uncap.models.metrics.error_rates import Group, groups
-from uncap.models.wording.facts import Fact
 from uncap.models.wording.request import Request
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.formats.text import is_json, parse_json, read_text
@@ -31,10 +30,6 @@ class Checked(NamedTuple):
     facts: str
     text: str
     confidence: float
-
-
-def facts_hash(facts: Sequence[Fact]) -> str:
-    return digest(sorted(fact.value for fact in facts)) if facts else ""
 
 
 def run_of(bundle: Bundle | None) -> str:

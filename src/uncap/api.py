@@ -160,7 +160,8 @@ def caption(
     """Captions a source of images, a list of them, or a store. Returns COCO results, with their confidence.
 
     Without a model, each caption is the one of `sentences` that suits the image best. With only a `vocabulary`,
-    it is keywords from that. With `into`, there is a result for each image and column that it did.
+    it is keywords from that. With `into` or `add`, there is a result for each image and column that it did.
+    Where rows of a table share an image and differ in a fact, each has a result, with its `facts`.
     """
     from uncap.captioning import each_result
 

@@ -140,6 +140,10 @@ class _Outputs(TypedDict, total=False):
             "with its own options, as in Title:style=titles,length=short.",
         ),
     ]
+    add: Annotated[
+        str | Sequence[str] | Mapping[str, Mapping[str, Any] | None] | None,
+        Flag("COLUMN", "As --into, but the column is added to your table, or to a new table of the images."),
+    ]
     vocabulary: Annotated[
         Place | None, Flag("FILE", "Give keywords from this list only: a term a line, or Lightroom's keyword list.")
     ]

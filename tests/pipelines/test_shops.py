@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import shlex
 import shutil
@@ -430,3 +431,137 @@ def test_the_tutorial_s_export_is_filled_corrected_and_kept_up(fill, uncap_says)
     Path("products.csv").write_text(f"{table}probe,,,Orbita,Default Title,1,https://shop.example/rocket.jpg,\n")
     *old, new = after(only_new)
     assert old == reviewed and "Orbita" in new["Title"]
+
+
+COLUMNS = {"title": {"style": "titles"}, "alt": {"style": "text", "prefix": "Photo:"}, "text": {"style": "text"}}
+PRODUCTS = "sku,photo,size,name\n1,photos/mug.png,XL,\n2,photos/cap.png,S,\n3,photos/mug.png,M,\n4,photos/mug.png,,\n"
+SIZED = ["Small red thing, XL", "Small green thing, S", "Small red thing, M", "Small red thing"]
+
+
+def caption(images="photos", **options):
+    return uncap.caption("run", images, **{"guess": True} | options)
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """How many pictures each pass of the encoder had."""
+    counts, extract = [], Planted._extract
+    monkeypatch.setattr(Planted, "_extract", lambda self, pixels: counts.append(len(pixels)) or extract(self, pixels))
+    return counts
+
+
+def test_a_folder_gets_a_new_table_with_a_column_for_each_text_from_one_pass(embedded, uncap_says, fill):
+    asked = ["--add", "title:style=titles", "--add", "alt:style=text,prefix=Photo:", "--add", "text:style=text"]
+    said = uncap_says("caption", "--model", "run", "--images", "photos", *asked, "--guess", "--out", "texts.csv")
+    table = rows("texts.csv")
+    assert said.status == 0 and len(table) == sum(embedded) == 6
+    assert table[0] == {"image_id": "bag.png", "title": "Small red thing", "alt": f"Photo: {RED}", "text": RED}
+
+
+@pytest.mark.parametrize("out", ["texts.csv", "texts.tsv", "texts.xlsx", "texts.jsonl", "texts.parquet"])
+def test_a_new_table_keeps_its_columns_and_grows_with_the_folder(out, embedded, fill):
+    shutil.copy("photos/hat.png", "photos/=odd, 1.png")
+    caption(add={"title": COLUMNS["title"]}, out=out)
+    shutil.copy("photos/cap.png", "photos/new.png")
+    embedded.clear()
+    found = caption(add={"title": COLUMNS["title"]}, out=out, only_new=True)
+    assert [one["image_id"] for one in found] == ["new.png"] and sum(embedded) == 1
+    caption(add={"text": COLUMNS["text"]}, out=out)
+    assert caption(add={name: COLUMNS[name] for name in ("title", "text")}, out=out, only_new=True) == []
+
+
+def test_what_a_person_typed_into_an_added_column_stays_and_is_a_correction(fill):
+    caption(add=COLUMNS, out="texts.csv")
+    edit("texts.csv", 0, {"title": "Our best bag"})
+    caption(add=COLUMNS | {"more": {"style": "text"}}, out="texts.csv")
+    assert column("title", "texts.csv")[:2] == ["Our best bag", "Small green thing"]
+    assert column("more", "texts.csv")[:2] == [RED, GREEN]
+    uncap.train(None, None, "run", corrections="texts.csv")
+    assert uncap.load("run").caption("photos/bag.png", style="titles") == "Our best bag"
+
+
+def test_columns_are_added_to_the_user_s_table_beside_those_that_are_filled(fill):
+    Path("products.csv").write_bytes(b'sku;photo;name\r\n"007";photos/hat.png;\r\n8;photos/cap.png;Ours\r\n')
+    caption("products.csv", into="name:style=titles", add="text:style=text", out="filled.csv")
+    lines = ["sku;photo;name;text", f'"007";photos/hat.png;Small blue thing;{BLUE}', f"8;photos/cap.png;Ours;{GREEN}"]
+    assert Path("filled.csv").read_bytes().decode().split("\r\n") == [*lines, ""]
+
+
+def test_another_table_in_the_output_s_place_is_left_alone(fill):
+    Path("texts.csv").write_text(theirs := "image_id,price\nbag.png,12\n")
+    with pytest.raises(ValueError, match="is there already"):
+        caption(add="title", out="texts.csv")
+    assert Path("texts.csv").read_text() == theirs
+
+
+def test_python_needs_no_table(embedded, uncap_says, fill):
+    texts = {"title": "Small blue thing", "alt": f"Photo: {BLUE}", "text": BLUE}
+    assert uncap.load("run").describe("photos/hat.png", COLUMNS, guess=True) == texts and embedded == [1]
+    assert {one["column"]: one["caption"] for one in caption(["photos/hat.png"], add=COLUMNS)} == texts
+    [good, bad] = uncap.load("run").describe(["photos/hat.png", b"junk"], COLUMNS, details=True, guess=True)
+    assert good["text"]["caption"] == BLUE and {one["status"] for one in bad.values()} == {"unreadable"}
+    said = uncap_says("caption", "--model", "run", "photos/hat.png", "--add", "text:style=text", "--guess")
+    assert said.out == f"photos/hat.png\ttext\t{BLUE}\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "name"), [({}, "caption"), ({"into": "name"}, "name"), ({"add": "title"}, "title")]
+)
+def test_each_row_of_a_shared_picture_gets_its_own_fact(options, name, embedded, fill):
+    def run(**more):
+        return caption("products.csv", use=["size"], out="filled.csv", **options, **more)
+
+    Path("products.csv").write_text(PRODUCTS)
+    found = run()
+    assert column(name) == SIZED and sum(embedded) == 2
+    assert sorted(one["caption"] for one in found) == sorted(SIZED) and {"size": "M"} in [o.get("facts") for o in found]
+    assert run(only_new=True) == []
+
+    save("filled.csv", rows("filled.csv")[::-1])
+    edit("filled.csv", 3, {name: "Ours"})
+    Path("products.csv").write_text(PRODUCTS.replace(",M,", ",L,"))
+    run(only_new=True)
+    assert column(name) == [SIZED[3], "Small red thing, L", SIZED[1], "Ours"]
+
+
+def test_so_it_does_from_a_store_and_in_a_loaded_model(made, fill):
+    Path("products.csv").write_text(PRODUCTS)
+    caption(None, store=made / "store", facts="products.csv", use=["size"], into="name", out="filled.csv")
+    assert column("name") == SIZED
+    photos, model = column("photo", "products.csv"), uncap.load("run")
+    assert model.caption(photos, facts="products.csv", use=["size"], guess=True) == SIZED
+    assert model.caption(photos[:1], facts="products.csv", use=["size"], guess=True) == ["Small red thing"]
+
+
+def test_a_correction_of_the_picture_takes_each_row_s_fact_and_is_then_not_reviewed(fill):
+    Path("products.csv").write_text(PRODUCTS.replace(",,\n", ",XL,\n"))
+    Path("reviewed.json").write_text(json.dumps([{"image_id": "mug.png", "caption": "Our XL mug"}]))
+    uncap.train(None, None, "run", corrections="reviewed.json")
+    caption("products.csv", use=["size"], out="filled.csv")
+    assert column("caption") == ["Our XL mug", SIZED[1], "Our M mug", "Our XL mug"]
+    caption("products.csv", use=["size"], out="held.csv", only="reviewed")
+    assert column("caption", "held.csv") == ["Our XL mug", "", "", "Our XL mug"]
+
+
+def test_in_shopify_s_export_a_product_s_cell_takes_no_one_variant_s_fact(fill):
+    Path("export.csv").write_text(
+        "Handle,Title,Vendor,Option1 Name,Option1 Value,Variant Note,Image Src\n"
+        f"mug,,Barro,Size,XL,,{CDN}/mug.png\nmug,,,,M,,\ncup,,Lume,Size,S,,{CDN}/mug.png\n"
+    )
+    caption("export.csv", use=["Vendor", "Option1 Value"], into=["Title", "Variant Note"], out="filled.csv")
+
+    def facts(name):
+        return [set(text.replace(",", "").split()) - {"Small", "red", "thing"} for text in column(name)]
+
+    assert facts("Title") == [{"Barro"}, set(), {"Lume", "S"}]
+    assert facts("Variant Note") == [{"Barro", "XL"}, {"Barro", "M"}, {"Lume", "S"}]
+
+
+def test_in_woocommerce_s_a_variation_with_its_parent_s_picture_has_its_own(fill):
+    Path("export.csv").write_text(
+        "ID,Type,SKU,Description,Attribute 1 value(s),Images,Parent\n"
+        f"4,variable,mug,,,{UPLOADS}/mug.png,\n5,variation,,,XL,{UPLOADS}/mug.png,mug\n"
+        f"6,variation,,,M,{UPLOADS}/mug.png,mug\n"
+    )
+    caption("export.csv", use=["Attribute 1 value(s)"], into="Description", out="filled.csv")
+    assert column("Description") == [SIZED[3], SIZED[0], SIZED[2]]

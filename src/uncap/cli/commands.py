@@ -179,7 +179,8 @@ def caption(
             doubt = "\tlow_confidence" * (result.get("status") == "low_confidence")
             beside = options["vocabulary"] is not None and (model or sentences)
             keywords = f"\t{keyword_text(result.get('keywords'))}" if beside else ""
-            print(f"{result['image_id']}\t{result['caption']}{keywords}{doubt}")
+            column = f"\t{result['column']}" if "column" in result else ""
+            print(f"{result['image_id']}{column}\t{result['caption']}{keywords}{doubt}")
 
 
 @app.command()
