@@ -19,6 +19,8 @@ from uncap.models.matching.base import ImageFeatures
 from uncap.models.wording.request import ImageFacts
 
 _SAME_PICTURE = 0.999
+_SAME_UNDER_ITS_PATH = 0.9
+"""One picture's embeddings differ between precisions and releases as much as those of two very like pictures do."""
 _HALF_ALIKE, _SOFTNESS = 0.9, 0.05
 _MOST_LIKE, _LEAST_WEIGHT = 8, 0.01
 
@@ -41,6 +43,12 @@ class Reviewed(NamedTuple):
     def restored(cls, saved: Mapping[str, Any]) -> Reviewed:
         found = cls(**saved)
         return found._replace(struck=tuple(found.struck))
+
+
+def _needed(*names: str) -> float:
+    """The likeness from which two files are one picture. It is less if one's path ends with the other's."""
+    shorter, longer = sorted(("/" + name.replace("\\", "/").lstrip("/") for name in names), key=len)
+    return _SAME_UNDER_ITS_PATH if all(names) and longer.endswith(shorter) else _SAME_PICTURE
 
 
 @dataclass(frozen=True)
@@ -111,9 +119,10 @@ class Corrections:
         if not (len(self.centre) and self.captions):
             return found
         best = self._likeness(seen, style).max(dim=1)
-        nearest = zip(found, best.values.tolist(), best.indices.tolist(), strict=True)
+        nearest = zip(found, known, best.values.tolist(), (self.captions[n] for n in best.indices), strict=True)
         return [
-            self.captions[n].text if text is None and alike >= _SAME_PICTURE else text for text, alike, n in nearest
+            other.text if text is None and alike >= _needed(image.name, other.name) else text
+            for text, image, alike, other in nearest
         ]
 
     def like(self, seen: ImageFeatures, style: int) -> list[list[tuple[str, float]]]:
