@@ -33,8 +33,8 @@ def is_settled(caption: Caption) -> bool:
 
 
 def _held_back(caption: Caption, reason: str) -> Caption:
-    keywords = None if caption.keywords is None else []
-    return Caption("low_confidence", reason=reason, fingerprint=caption.fingerprint, keywords=keywords)
+    empty = Caption("low_confidence", reason=reason, fingerprint=caption.fingerprint)
+    return empty if caption.keywords is None else replace(empty, keywords=[])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Release:
 
     def require(self, requests: Sequence[Request]) -> None:
         """That the check is of one of these."""
-        if not self.check or self.check.wording in map(wording_of, requests):
+        if not self.check or any(self.check.wording == wording_of(one) for one in requests):
             return
         then, now = self.check.wording, wording_of(requests[0])
         name = min(name for name in {*then, *now} if then.get(name) != now.get(name))

@@ -71,7 +71,7 @@ def _withdrawal(one: Correction) -> Correction:
 
 def _withdrawals(history: History, styles: Sequence[str], images: Sequence[str], limits: Limits) -> list[Correction]:
     """In every style. An image is given as its file, or by the name or the fingerprint that the history has for it."""
-    standing, withdrawn = history.standing(styles), []
+    standing, withdrawn = history.standing(styles), list[Correction]()
     files = as_files([Correction(name, "") for name in images], Location.of("--withdraw"), limits)
     for name in images:
 
@@ -97,7 +97,7 @@ def _taken_back(given: Sequence[Correction], standing: Sequence[Correction]) -> 
     """Withdrawals of what a page showed as reviewed. That may have been given for another length; or, if
     it is that the picture has no usable caption, in another style.
     """
-    by_picture, withdrawn = defaultdict(list), []
+    by_picture, withdrawn = defaultdict[str, list[Correction]](list), list[Correction]()
     for old in standing:
         by_picture[old.fingerprint].append(old)
     for one in (one for one in given if one.withdrawn):
