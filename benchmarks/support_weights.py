@@ -32,7 +32,7 @@ def examples(data: DataSet) -> tuple[Tensor, Tensor]:
         ImageFeatures.embedded(torch.stack([one["encoder"] for one in images])),
         WordSupport(lexicon, matcher),
     )
-    shares, references = support.shares(seen), list(scorer.texts.values())[:half]
+    shares, references = support.shares(support.nearest(seen)), list(scorer.texts.values())[:half]
     right, evidence = torch.zeros_like(shares[0]), support.evidence(seen, shares)
     for flags, texts in zip(right, references, strict=True):
         flags[[lexicon.numbers[word] for text in texts for word in split(text) if word in lexicon.numbers]] = 1

@@ -47,6 +47,7 @@ Status = Literal["ok", "low_confidence", "nothing_detected", "unreadable"]
 _OPTIONAL: dict[str, Any] = {
     "calibration": Calibration,
     "corrections": Corrections,
+    "pairs": Corrections,
     "expansion": Expansion,
     "lexicon": Lexicon,
     "phrasing": Phrasing,
@@ -56,7 +57,7 @@ _OPTIONAL: dict[str, Any] = {
 _UNFAMILIAR = "the picture is outside the field that this model knows"
 NO_CAPTION = "the picture was marked as having no usable caption"
 _TOGETHER = 0.7  # A caption's words tend to be right or wrong together, so their plain product would be too low.
-_FEWEST_IMAGES = 16
+_FEWEST_IMAGES, _FEWEST_TAUGHT = 16, 30
 _CPU = torch.device("cpu")
 
 
@@ -106,6 +107,7 @@ class Bundle:
     phrasing: Phrasing | None = None
     order: Order | None = None
     kinship: Kinship | None = None
+    pairs: Corrections | None = None
 
     def saved(self) -> dict[str, Saved]:
         parts = {name: getattr(self, name) for name in ("grounding", "captioner", "datastore", *_OPTIONAL)}
@@ -154,6 +156,7 @@ class Bundle:
         return replace(
             self,
             datastore=replace(self.datastore, sentences=()),
+            pairs=None,
             lexicon=lexicon.without_rare_words() if lexicon else None,
             phrasing=phrasing.without_rare_runs() if phrasing else None,
             kinship=Kinship.of(sentences, lexicon) if lexicon and sentences else self.kinship,
@@ -172,7 +175,7 @@ class Bundle:
 
     def calibrated(self, images: Sequence[Features]) -> Bundle:
         """With its confidence calibrated on these images of its field. It needs no caption of them."""
-        sentences = replace(self, corrections=None, order=None)
+        sentences = replace(self, corrections=None, pairs=None, order=None)
         drafts = sentences.draft(images, Request.of(self.recipe.decoding, {"guess": True}))
         return replace(self, calibration=Calibration.of(torch.tensor([d.signals for d in drafts if d.candidates])))
 
@@ -229,17 +232,16 @@ class Bundle:
         steering = Steering(self.datastore, recipe.corpus.language, self.order.leaning if self.order else None)
         # A bundle of format 2 has no lexicon, but may have the sentences to learn one from.
         whole, matcher = self if self.lexicon else self.with_word_support(), self._embeddings
-        field = (
-            Field(matcher, unrelated_cosine(self.vision["encoder"]), self.calibration, self.expansion)
-            if matcher
-            else None
-        )
+        field = None
+        if matcher:
+            taught = sum(len(given.captions) for given in (self.corrections, self.pairs) if given) >= _FEWEST_TAUGHT
+            field = Field(matcher, unrelated_cosine(self.vision["encoder"]), self.calibration, self.expansion, taught)
         namer = RegionNamer(self.grounding) if self.grounding else None
         parts = (self.datastore, namer, self.captioner, self.corrections, self.expansion, field)
         if not (whole.lexicon and whole.phrasing and matcher):
             return Drafter(recipe.build_pairing(), recipe.reranking, steering, *parts)
-        support = WordSupport(whole.lexicon, matcher, self.corrections)
-        learned = (support, whole.phrasing, self.order, self.kinship)
+        support = WordSupport(whole.lexicon, matcher)
+        learned = (support, whole.phrasing, self.pairs, self.order, self.kinship)
         return ParagraphDrafter(recipe.build_pairing(), recipe.reranking, steering, *parts, *learned)
 
     def check(self, request: Request) -> None:

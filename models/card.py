@@ -96,6 +96,8 @@ def _contents(bundle: Bundle) -> str:
         held.append("The blocked words.")
     if bundle.expansion:
         held.append("The training images' embeddings, which say roughly what they show.")
+    if bundle.pairs:
+        held.append("The captions of `--pairs`, with the embeddings of their images.")
     if bundle.corrections:
         held.append("Reviewed captions, with the names and embeddings of their images.")
     advice = (

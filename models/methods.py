@@ -41,6 +41,8 @@ _READ_WITH: dict[Need, tuple[str, ...]] = {
         "matching.images",
         "matching.embedded",
         "matching.explained",
+        "matching.tolerance",
+        "matching.growth",
         "reranking.expansion",
         "reranking.caution",
     ),
@@ -80,9 +82,10 @@ class Recipe(Config):
             return False
         if key == "matching.term_weight":
             return len(matcher_called(self.matching.by).needs) > 1
-        if needed := {need for need, keys in _READ_WITH.items() if key.startswith(keys)}:
-            return needed <= self.needs
-        return self.trains or not key.startswith(_READ_WITH_A_CAPTIONER)
+        needed = {need for need, keys in _READ_WITH.items() if key.startswith(keys)}
+        if key in ("reranking.agreement", "reranking.repetition"):
+            return self._method.pairing is Matched and self.trains
+        return needed <= self.needs if needed else self.trains or not key.startswith(_READ_WITH_A_CAPTIONER)
 
     def read_among(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in settings.items() if self.reads(key)}
@@ -168,10 +171,13 @@ class MatchedRecipe(Recipe):
         temperature=3.0,
         guidance=0,
         shortlist=256,
-        weight=6.0,
+        weight=10.0,
         unsupported=1.0,
         hub_weight=0.75,
-        expansion=0.2,
+        expansion=0.3,
+        expansion_if_shared=True,
+        agreement=15.0,
+        repetition=0.75,
     )
 
 

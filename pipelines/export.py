@@ -49,6 +49,7 @@ def exported(bundle: Bundle, with_sentences: bool, images: list[Features]) -> Bu
         recipe=bundle.recipe.with_settings(_settings(bundle.recipe, with_sentences)),
         facts=facts | {"exported": True},
         corrections=None,
+        pairs=None,
         expansion=None,
     )
     if images:
@@ -92,6 +93,8 @@ def _costs(bundle: Bundle, shared: Bundle) -> list[str]:
         )
     if bundle.expansion:
         lines.append("Left out: the training images' embeddings. They improved the captions of very like images.")
+    if bundle.pairs:
+        lines.append("Left out: the embeddings of the images of --pairs, and what they taught of single words.")
     if bundle.corrections:
         lines.append(
             f"Left out: {count(len(bundle.corrections.captions), 'correction')}. Their images get the model's own "

@@ -32,6 +32,7 @@ from uncap.models.wording.steering import Candidates, Steering
 
 if TYPE_CHECKING:
     from uncap.models.detected.drafting import RegionNamer
+    from uncap.models.matched.expansion import Expansion
 
 _STYLE_GUIDANCE = 1.0
 _SHORTEST_SENTENCE = 3
@@ -66,7 +67,7 @@ class Retrieved(NamedTuple):
     """A batch of images, with all that a model looks up for them before it writes.
 
     own: they themselves, not blended with like training images. shown: the captioner's input, if there is one.
-    voters: their nearest sentences, if the model keeps any. like: the corrections of like images, with their weights.
+    voters: their nearest sentences, if the model keeps any.
     """
 
     own: ImageFeatures
@@ -74,9 +75,9 @@ class Retrieved(NamedTuple):
     voters: Neighbours | None
     familiarity: list[float]
     finals: Sequence[str | None]
-    like: list[Candidates]
     regions: list[list[Detection]]
     visible: list[bool]
+    style: int
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Drafter:
     namer: RegionNamer | None
     captioner: Captioner | None
     corrections: Corrections | None
-    expansion: Callable[[torch.Tensor, float], torch.Tensor] | None
+    expansion: Expansion | None
     field: Callable[[ImageFeatures], torch.Tensor] | None
 
     @torch.inference_mode()
@@ -112,31 +113,46 @@ class Drafter:
             _ = self.reranker, self.endings
 
     def _retrieved(self, features: Features, request: Request, known: Sequence[ImageFacts]) -> Retrieved:
-        style, bias = self.steering.style(request), self.steering.bias(request, known)
-        grounding = self.namer.grounding if self.namer else None
-        own = seen = ImageFeatures(features, grounding, bias)
-        if self.expansion:
-            blended = self.expansion(own.embeddings, self.reranking.expansion)
-            seen = ImageFeatures({**features, "encoder": blended}, grounding, bias)
-        near = self.datastore.neighbours(seen, self.reranking) if len(self.datastore.matcher) else None
-        voters = near if len(self.datastore) else None
+        style, grounding = self.steering.style(request), self.namer.grounding if self.namer else None
+        own = ImageFeatures(features, grounding, self.steering.bias(request, known))
+        seen = self._blended(own)
+        shown, near = self._looked_up(seen, style)
         finals = self.corrections.final(own, known, style) if self.corrections else [None for _ in known]
-        like = self.corrections.like(own, style) if self.corrections and voters else [[] for _ in known]
-        shown = self.pairing.condition(seen, self.datastore) if self.captioner else None
-        shown = replace(shown, styles=torch.full((len(known),), style)) if shown else None
         familiarity = near.familiarity.tolist() if near else [0.0] * len(known)
         regions, visible = self.namer(seen, shown) if self.namer else ([[] for _ in known], seen.visible)
-        return Retrieved(own, shown, voters, familiarity, finals, like, regions, visible)
+        voters = near if len(self.datastore) else None
+        return Retrieved(own, shown, voters, familiarity, finals, regions, visible, style)
+
+    @property
+    def _blend(self) -> float:
+        """The weight of each very like training image."""
+        return self.reranking.expansion
+
+    def _blended(self, own: ImageFeatures) -> ImageFeatures:
+        if not (self.expansion and self._blend):
+            return own
+        blended = self.expansion(own.embeddings, self._blend)
+        return ImageFeatures({**own.features, "encoder": blended}, own.grounding, own.bias)
+
+    def _looked_up(self, seen: ImageFeatures, style: int) -> tuple[Conditioning | None, Neighbours | None]:
+        """The captioner's input, and the nearest sentences."""
+        near = self.datastore.neighbours(seen, self.reranking) if len(self.datastore.matcher) else None
+        shown = self.pairing.condition(seen, self.datastore) if self.captioner else None
+        return replace(shown, styles=torch.full((len(seen.visible),), style)) if shown else None, near
 
     def _proposed(self, batch: Retrieved, request: Request) -> list[Candidates]:
         """Each image's fullest candidates, whether or not it supports their words."""
-        decoding, style, near = self.steering.decoding(request), self.steering.style(request), batch.voters
-        found = self.search(batch.shown, decoding, near) if batch.shown else self._retrieve(near, decoding, style)
+        decoding, style, near = self.steering.decoding(request), batch.style, batch.voters
+        if not batch.shown:
+            return self._retrieve(near, decoding, style)
+        found = self.search(batch.shown, decoding, near, self._guide(batch))
         if self.captioner and near and not isinstance(self.captioner.tokenizer, Words):
-            found = [self._whole(some, near, image, decoding, style) for image, some in enumerate(found)]
-        return [
-            some and some + self._offered(like, some, decoding) for some, like in zip(found, batch.like, strict=True)
-        ]
+            return [self._whole(some, near, image, decoding, style) for image, some in enumerate(found)]
+        return found
+
+    def _guide(self, batch: Retrieved) -> Guide | None:
+        """For the search of the fullest captions."""
+        return None
 
     def _whole(
         self, found: Candidates, near: Neighbours, image: int, decoding: DecodingConfig, style: int
@@ -152,12 +168,6 @@ class Drafter:
         short = (text for text, _ in nearest if len(split(text)) < _SHORTEST_SENTENCE)
         return whole + [(text, whole[0][1]) for text in short] if whole else nearest
 
-    def _offered(self, like: Candidates, found: Candidates, decoding: DecodingConfig) -> Candidates:
-        """The corrections of like images, as candidates that are as likely as the best."""
-        blocked, best = BlockList(decoding.blocked if like else ()), max((score for _, score in found), default=0.0)
-        written = ((text, split(text)) for text, _ in like)
-        return [(text, best) for text, words in written if len(words) <= decoding.max_words and not blocked.hits(words)]
-
     def _ranked(
         self, found: Sequence[Candidates], batch: Retrieved, request: Request, known: Sequence[ImageFacts]
     ) -> list[Draft]:
@@ -170,13 +180,13 @@ class Drafter:
         ]
         agreements = list(map(dict, found))
         if batch.voters:
-            found, agreements = self._rerank(found, batch.voters, batch.like)
+            found, agreements = self._rerank(found, batch.voters)
         drafts, in_field = [], self.field(batch.own).tolist() if self.field else [1.0] * len(known)
         for image, about in enumerate(known):
             worded, source = steering.worded(found[image], request, about.facts)
             signals = (agreements[image].get(source, 0.0), batch.familiarity[image])
-            familiar = max(in_field[image], sum(weight for _, weight in batch.like[image]))
-            drafts.append(Draft(worded, batch.regions[image], signals, [], batch.finals[image], in_field=familiar))
+            final = batch.finals[image]
+            drafts.append(Draft(worded, batch.regions[image], signals, [], final, in_field=in_field[image]))
         return drafts
 
     def _keywords(self, batch: Retrieved, image: int, draft: Draft, request: Request) -> list[str]:
@@ -240,21 +250,14 @@ class Drafter:
             found.append([(text, 0.0) for text in fitting])
         return found
 
-    def _rerank(
-        self, found: Sequence[Candidates], near: Neighbours, corrected: Sequence[Candidates]
-    ) -> tuple[list[Candidates], list[dict[str, float]]]:
-        """Also gives each text's agreement with its neighbours, and with the `corrected` captions of like images."""
+    def _rerank(self, found: Sequence[Candidates], near: Neighbours) -> tuple[list[Candidates], list[dict[str, float]]]:
+        """Also gives each text's agreement with its neighbours."""
         texts, config = [[text for text, _ in candidates] for candidates in found], self.reranking
         votes, unsupported = self.reranker.votes(texts, near)
         if not self.captioner:
             own = votes.argmax(dim=2, keepdim=True)
             votes.scatter_(2, own, _OWN_VOTE * votes.gather(2, own))
         agreement = (votes * near.weights[:, None]).sum(dim=2)
-        for row, ours, like in zip(agreement, texts, corrected, strict=True):
-            if ours and like:
-                references, shares = zip(*like, strict=True)
-                theirs = self.reranker.agreement_with(ours, references) @ torch.tensor(shares, dtype=torch.float64)
-                row[: len(ours)].mul_(1 - sum(shares)).add_(theirs)
         padded = [[score for _, score in some] + [-torch.inf] * (votes.shape[1] - len(some)) for some in found]
         scores = torch.tensor(padded, dtype=torch.float64) - config.unsupported * unsupported
         scores, order = (scores + config.weight * agreement).sort(dim=1, descending=True, stable=True)

@@ -1,4 +1,4 @@
-"""What keeps a beam search to supported words, in the corpus's own phrasing."""
+"""What keeps a beam search to supported words in the corpus's own phrasing, and a guess from repeating itself."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from uncap.models.core.ragged import Ragged
+from uncap.models.matched.agreement import AgreementGuide
 from uncap.models.matched.lexicon import Lexicon
 from uncap.models.matched.phrasing import WITHHELD, Phrasing
 from uncap.models.matched.word_kinds import Kind
@@ -22,6 +23,11 @@ _OUT_OF_REACH = 8.0
 def garbled_under(length: int) -> float:
     """A beam of this length with a lower score is what was left when all else was barred."""
     return -8.0 - length
+
+
+def _used(written: Tensor, places: Tensor, shape: torch.Size) -> Tensor:
+    """(images, beams, shortlist): the mask of the tokens that each beam has."""
+    return torch.zeros(shape, dtype=torch.bool).scatter_(2, places.gather(1, written.flatten(1)).view_as(written), True)
 
 
 class Speller:
@@ -85,9 +91,8 @@ class SupportGuide:
     def __call__(self, scores: Tensor, tokens: Tensor, among: Shortlist, images: Tensor) -> None:
         listed, places, written = among.tokens.cpu(), among.places.cpu(), tokens.cpu()
         first, again = (gains[images.cpu()].gather(1, listed)[:, None] for gains in (self.first, self.again))
-        used = torch.zeros(scores.shape, dtype=torch.bool)
-        used.scatter_(2, places.gather(1, written.flatten(1)).view_as(written), True)
-        change = torch.where(used, again, first) - self.phrasing.step_costs(written, places, scores.shape[2])
+        change = torch.where(_used(written, places, scores.shape), again, first)
+        change -= self.phrasing.step_costs(written, places, scores.shape[2])
         if not tokens.shape[2] and self.opening.any():
             # Saying no name is as likely as saying any of those that the picture does not support.
             unsaid = (self.opening[listed][:, None] & first.isinf()).to(scores.device)
@@ -97,3 +102,27 @@ class SupportGuide:
 
     def least(self, finished: Tensor, length: int) -> Tensor:
         return finished.clamp(min=garbled_under(length)) - _OUT_OF_REACH
+
+
+@dataclass(frozen=True)
+class GuessGuide:
+    """again: (tokens,), what a beam gains by a later use of each, which is never above 0.
+
+    Once a word is in a small captioner's input, it is the likeliest at every step, in a list above all.
+    """
+
+    again: Tensor
+    agreement: AgreementGuide | None
+    phrasing: Phrasing
+
+    def __call__(self, scores: Tensor, tokens: Tensor, among: Shortlist, images: Tensor) -> None:
+        among, written = Shortlist(among.tokens.cpu(), among.places.cpu()), tokens.cpu()
+        change = _used(written, among.places, scores.shape) * among.picked(self.again)
+        if self.agreement:
+            change += self.agreement.gains(written, among, images.cpu())
+        if not tokens.shape[2]:  # Or a title would gain by leaving out its brand, and a sentence its subject.
+            change -= self.phrasing.step_costs(written, among.places, scores.shape[2]).clamp(max=_OUT_OF_REACH)
+        scores += change.to(scores.device)
+
+    def least(self, finished: Tensor, length: int) -> Tensor:
+        return torch.full_like(finished, -torch.inf)

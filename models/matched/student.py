@@ -80,12 +80,14 @@ class Student:
             out[:] = torch.where(places[block, None] < 0, guesses, embeddings[places[block]])
         return predicted
 
-    def explained(self, known: Tensor, embeddings: Tensor) -> float:
-        """The share of the variance of the last tenth of these embeddings that it predicts from the others.
+    def checked(self, known: Tensor, embeddings: Tensor) -> tuple[float, float]:
+        """How well it predicts the last tenth of these embeddings from the others.
 
+        Gives the share of their variance that it explains, and the root of its mean squared distance from them. A
+        sentence's fit to a picture is off in proportion to that distance, however varied the corpus is.
         In the covering order, the last are the most like the sentences that were not taken.
         """
         cut = round(len(known) * (1 - _HELD_OUT))
         true, centre = embeddings[cut:].float(), embeddings[:cut].float().mean(dim=0)
         error = (self.predict(known[:cut], embeddings[:cut], known[cut:]) - true).square().sum()
-        return float(1 - error / (true - centre).square().sum().clamp(min=1e-12))
+        return float(1 - error / (true - centre).square().sum().clamp(min=1e-12)), float(error / len(true)) ** 0.5

@@ -16,12 +16,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.core.ragged import even_sample
-from uncap.models.drafting.corrections import Corrections
+from uncap.models.matched.lessons import Lesson, Lessons
 from uncap.models.matched.lexicon import Lexicon
 from uncap.models.matched.matcher import LOGIT_SCALE, EmbeddingMatcher
 from uncap.models.matched.word_kinds import Kind
 from uncap.models.matching.base import ImageFeatures
-from uncap.models.text.words import split
+from uncap.models.matching.datastore import Neighbours
 
 
 class Evidence(NamedTuple):
@@ -58,12 +58,19 @@ _CALIBRATION_IMAGES, _PLENTY, _STEEPNESS, _STRICTEST = 256, 0.508, 1.6, 0.64
 _UNCALIBRATED = (
     0.05  # Without training images, hubs and directions are only roughly known, so words need this much more.
 )
-_FEWEST_REVIEWED = 20  # Fewer say more about their own pictures than about the sentences.
-_MOST_REVIEWED, _NOTABLE_SHARE, _PRIOR, _MOST_SHIFT = 1000, 0.15, 8.0, 1.0
+_TAUGHT, _REPLACED = 0.1, 0.3
 
 
 def _weighed(evidence: Evidence, weights: Evidence) -> Tensor:
     return torch.as_tensor(sum(weight * value for weight, value in zip(weights, evidence, strict=True) if weight))
+
+
+def _chances_of_new_words(lesson: Lesson | None) -> dict[str, float]:
+    """They are weighed as names are."""
+    shares = lesson.new_words() if lesson else {}
+    logits = torch.tensor(list(shares.values())).logit(_EDGE)
+    chances = _CEILING * _weighed(Evidence(logits, logits, 0, 0, 0), NAME_WEIGHTS).sigmoid()
+    return dict(zip(shares, chances.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ class Support:
     telling: what sets this image apart from the rest of the corpus.
     others:  the chances of words that the lexicon lacks, which come from facts and corrections.
     costs:   what a search loses by each word, as by one that an earlier sentence of a paragraph has.
+    lesson:  what pictures with known captions have taught of this one.
     """
 
     lexicon: Lexicon
@@ -83,6 +91,7 @@ class Support:
     telling: Tensor
     others: dict[str, float] = field(default_factory=dict)
     costs: Tensor | float = 0.0
+    lesson: Lesson | None = None
 
     def chance(self, word: str) -> float:
         number = self.lexicon.numbers.get(word)
@@ -93,10 +102,26 @@ class Support:
         numbers = mask.nonzero()[:, 0]
         return dict(zip([self.lexicon.words[n] for n in numbers.tolist()], self.chances[numbers].tolist(), strict=True))
 
-    def sayable(self, mask: Tensor) -> set[str]:
-        """These words, and those that the corpus lacks which have as much support as a name needs."""
+    @property
+    def taught(self) -> Tensor:
+        """The mask of the words that its lesson makes a good deal likelier."""
+        return self.lesson.words >= _TAUGHT if self.lesson else torch.zeros_like(self.allowed)
+
+    def new_words(self) -> list[str]:
+        """Those that the corpus lacks which have as much support as a name needs."""
         least = max(LEAST[Kind.NAME], self.lexicon.least)
-        return {*self.words(mask), *(word for word, chance in self.others.items() if chance >= least)}
+        return [word for word, chance in self.others.items() if chance >= least]
+
+    def with_replaced_words(self) -> Support:
+        """A new word is put in the place of one that it replaces, so a search must be free to write that one first."""
+        if not (self.lesson and self.new_words()):
+            return self
+        replaced = self.lesson.words <= -_REPLACED
+        return replace(self, allowed=self.allowed | replaced, sure=self.sure | replaced)
+
+    def sayable(self, mask: Tensor) -> set[str]:
+        """These words, and the new ones."""
+        return {*self.words(mask), *self.new_words()}
 
     def state(self, words: Iterable[str]) -> None:
         """These are known to be true."""
@@ -111,22 +136,26 @@ class Support:
 class WordSupport:
     lexicon: Lexicon
     matcher: EmbeddingMatcher
-    corrections: Corrections | None = None
 
     @cached_property
-    def _directions(self) -> Tensor:
+    def directions(self) -> Tensor:
+        """(width, common words): an embedding times this is what each word adds to a sentence's fit."""
         return LOGIT_SCALE * self.matcher.basis @ self.lexicon.directions.float().T
 
-    def shares(self, seen: ImageFeatures) -> list[Tensor]:
-        """(images, words) at each temperature."""
-        lexicon, merit = self.lexicon, seen.fit(self.matcher) - _HUB_WEIGHT * self.matcher.hubness
+    def nearest(self, seen: ImageFeatures) -> list[Neighbours]:
+        """The best sentences, weighted at each temperature."""
+        merit = seen.fit(self.matcher) - _HUB_WEIGHT * self.matcher.hubness
         best = (merit if seen.bias is None else merit + seen.bias).topk(min(_NEIGHBOURS, len(self.matcher)), dim=1)
-        bags = lexicon.bags.take(best.indices.flatten())
-        return [bags.weighted_counts((best.values / t).softmax(1), len(lexicon)).float() for t in _TEMPERATURES]
+        return [Neighbours(best.indices, (best.values / t).softmax(1), best.values[:, 0]) for t in _TEMPERATURES]
+
+    def shares(self, nearest: Sequence[Neighbours]) -> list[Tensor]:
+        """(images, words) at each temperature."""
+        bags = self.lexicon.bags.take(nearest[0].sentences.flatten())
+        return [bags.weighted_counts(near.weights, len(self.lexicon)).float() for near in nearest]
 
     def evidence(self, seen: ImageFeatures, shares: Sequence[Tensor]) -> Evidence:
         lexicon = self.lexicon
-        rare, along = (0, len(lexicon) - len(lexicon.usual)), seen.embeddings @ self._directions - lexicon.usual
+        rare, along = (0, len(lexicon) - len(lexicon.usual)), seen.embeddings @ self.directions - lexicon.usual
         return Evidence(
             share=shares[0].logit(_EDGE),
             sharp=shares[1].logit(_EDGE),
@@ -136,45 +165,38 @@ class WordSupport:
         )
 
     def __call__(
-        self, seen: ImageFeatures, like: Sequence[Sequence[tuple[str, float]]], caution: float = 0
+        self, seen: ImageFeatures, lessons: Lessons | None = None, caution: float = 0, errors: Tensor | None = None
     ) -> list[Support]:
-        """`like` has, for each image, the reviewed captions of like images and their weights.
-
-        caution: what is added to the field's own threshold.
-        """
-        lexicon, shares = self.lexicon, self.shares(seen)
+        """caution: what is added to the field's own threshold. errors: instead of those that the lessons predict."""
+        lexicon, shares = self.lexicon, self.shares(nearest := self.nearest(seen))
+        learned: Sequence[Lesson | None] = [None] * len(seen.visible)
+        changes = torch.zeros_like(shares[0])
+        if lessons:
+            errors = lessons.errors(seen.embeddings) if errors is None else errors
+            learned = found = lessons(errors, nearest[0], shares[0])
+            changes = torch.stack([one.words for one in found])
+            shares = [(some + changes).clamp(0, 1) for some in shares]
         evidence, named = self.evidence(seen, shares), lexicon.kinds > Kind.FUNCTION
-        logits = torch.where(named, _weighed(evidence, NAME_WEIGHTS), _weighed(evidence, WEIGHTS)) + self.shifts
+        logits = torch.where(named, _weighed(evidence, NAME_WEIGHTS), _weighed(evidence, WEIGHTS))
         # "T-shirt" and "Tshirts" divide one share between them. The commoner may be written on the strength of both.
         variants, leaders = lexicon.variants
         pooled = shares[0].index_add(1, leaders, shares[0][:, variants]).logit(_EDGE)
-        own = _CEILING * logits.sigmoid()
-        chances, lent = own.clone(), _CEILING * (logits + WEIGHTS.share * (pooled - evidence.share)).sigmoid() - own
-        others = [self._learn_from(*image) if image[0] else {} for image in zip(like, chances, lent, strict=True)]
+        chances = _CEILING * logits.sigmoid()
+        lent = _CEILING * (logits + WEIGHTS.share * (pooled - evidence.share)).sigmoid() - chances
 
         least = torch.tensor([LEAST.get(kind, LEAST[Kind.ORDINARY]) for kind in Kind])[lexicon.kinds]
-        raised = torch.tensor(lexicon.least) if lexicon.least else self._raised(own)[:, None] + _UNCALIBRATED
-        raised = raised + caution
+        raised = torch.tensor(lexicon.least) if lexicon.least else self._raised(chances)[:, None] + _UNCALIBRATED
+        raised = raised + caution + (lessons.caution if lessons else 0)
         allowed = (chances + lent >= least) | (~lexicon.content & (shares[0] >= _FUNCTION_SHARE))
         sure = allowed & ((chances + lent >= raised + _UNCALIBRATED * (named & (not lexicon.least))) | ~lexicon.content)
         along = torch.as_tensor(evidence.along) >= _TELLING_ALONG
         along[:, len(lexicon.usual) :] = True
-        stands_out = along & (evidence.share - lexicon.rates.logit(_EDGE) >= _TELLING_LIFT) & (own >= _TELLING_SUPPORT)
-        telling = lexicon.content & (stands_out | (chances > own))
-        return [Support(lexicon, *row) for row in zip(chances, allowed, sure, telling, others, strict=True)]
-
-    def _learn_from(self, captions: Sequence[tuple[str, float]], chances: Tensor, lent: Tensor) -> dict[str, float]:
-        """Moves one image's chances towards these reviewed captions. Gives those of words that the lexicon lacks."""
-        numbers, others, left = self.lexicon.numbers, dict[str, float](), 1 - sum(weight for _, weight in captions)
-        chances *= left
-        lent *= left
-        for text, weight in captions:
-            for word in set(split(text)):
-                if word in numbers:
-                    chances[numbers[word]] += weight
-                else:
-                    others[word] = others.get(word, 0) + weight
-        return others
+        lifted = evidence.share - lexicon.rates.logit(_EDGE) >= _TELLING_LIFT
+        telling = lexicon.content & (along | (changes >= _TAUGHT)) & lifted & (chances >= _TELLING_SUPPORT)
+        return [
+            Support(lexicon, *row, _chances_of_new_words(lesson), lesson=lesson)
+            for *row, lesson in zip(chances, allowed, sure, telling, learned, strict=True)
+        ]
 
     def _raised(self, chances: Tensor, together: bool = False) -> Tensor:
         """Where images support plenty of words, a caption can afford to keep to the surer ones.
@@ -189,30 +211,5 @@ class WordSupport:
     def calibrated(self, images: Tensor) -> Lexicon:
         """With the threshold of the field of these images. Without any, each image has to stand for its field."""
         sample = images[even_sample(len(images), _CALIBRATION_IMAGES)].float()
-        chances = torch.stack([one.chances for one in self(ImageFeatures.embedded(sample), [()] * len(sample))])
+        chances = torch.stack([one.chances for one in self(ImageFeatures.embedded(sample))])
         return replace(self.lexicon, least=float(self._raised(chances, together=True)))
-
-    @cached_property
-    def shifts(self) -> Tensor:
-        """(words,), in logits: how far the reviewed captions show the sentences to be too sure, or not sure enough.
-
-        Names and numbers get one shift, and ordinary words another.
-        """
-        lexicon, reviewed, shifts = self.lexicon, self.corrections, torch.zeros(len(self.lexicon))
-        if (
-            not reviewed
-            or len(rows := reviewed.embeddings.any(dim=1).nonzero()[-_MOST_REVIEWED:, 0]) < _FEWEST_REVIEWED
-        ):
-            return shifts
-        shares = torch.cat(
-            [self.shares(ImageFeatures.embedded(reviewed.embeddings[some]))[0] for some in rows.split(64)]
-        )
-        held = torch.zeros_like(shares)
-        for flags, row in zip(held, rows.tolist(), strict=True):
-            flags[[lexicon.numbers[w] for w in split(reviewed.captions[row].text) if w in lexicon.numbers]] = 1
-        for group in (lexicon.kinds == Kind.ORDINARY, lexicon.kinds > Kind.FUNCTION):
-            expected = shares[notable := group & (shares >= _NOTABLE_SHARE)]
-            # One Newton step of a logistic regression, with a prior that a few captions cannot outweigh.
-            shift = (held[notable] - expected).sum() / ((expected * (1 - expected)).sum() + _PRIOR)
-            shifts[group] = shift.clamp(-_MOST_SHIFT, _MOST_SHIFT)
-        return shifts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -33,11 +34,10 @@ Search = Callable[[Tensor, DecodingConfig, Guide], list[Candidates]]
 
 
 class Subject(NamedTuple):
-    """One image. nearest: the numbers of its best sentences. offered: the reviewed captions of like images."""
+    """One image. nearest: the numbers of its best sentences."""
 
     support: Support
     nearest: Tensor
-    offered: Sequence[str]
 
 
 class Writer:
@@ -70,6 +70,18 @@ class Writer:
                 for place, candidates in zip(again, more, strict=True):
                     found[place] = candidates
         return found
+
+    @cached_property
+    def repeats(self) -> Tensor:
+        """(tokens,): for one that starts a content word, the log chance that a sentence has that word again."""
+        assert self._speller
+        return self._speller.starting((self._lexicon.repeats * self._lexicon.content)[None])[0]
+
+    def sound(self, guesses: Candidates) -> Candidates:
+        """Those that are whole and made of the corpus's words, if any are."""
+        known, written = self._lexicon.numbers.keys(), (split(text) for text, _ in guesses)
+        kept = compress(guesses, (words and known >= set(words) and self._is_whole(words) for words in written))
+        return list(kept) or guesses
 
     @cached_property
     def _unsaid(self) -> int:
@@ -116,9 +128,11 @@ class Writer:
 
     def _kept(self, found: Candidates, subject: Subject, sayable: set[str]) -> Candidates:
         """Those that are whole, hold only supported words, and have one that is not true of just any picture."""
-        support, best = subject.support, max((score for _, score in found), default=0.0)
-        telling, kept = {*support.words(support.allowed & support.telling), *support.others}, []
-        for text, score in (*found, *((text, best) for text in subject.offered)):
+        support, kept = subject.support, []
+        telling = {*support.words(support.allowed & support.telling), *support.new_words()}
+        if support.lesson:
+            found = found + support.lesson.lessons.new_words.put_in(found, support.new_words())
+        for text, score in found:
             words = split(text)
             if sayable >= set(words) and not telling.isdisjoint(words) and self._is_whole(words):
                 kept.append((text, score))

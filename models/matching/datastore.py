@@ -35,12 +35,18 @@ class RerankingConfig(Config):
     """The search chooses among this many tokens, which those use most; null allows all, and is slower."""
     weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
+    agreement: float = Field(default=0.0, ge=0)
+    """With --guess, a beam gains this times its CIDEr against those while it is being written."""
+    repetition: float = Field(default=0.0, ge=0)
+    """With --guess, how far a beam is held to how seldom the corpus repeats a word; 0 also allows made-up words."""
     unsupported: float = Field(default=0.0, ge=0)
     """How much a beam loses for each word that none of those holds. One that a tenth of them hold costs nothing."""
     hub_weight: float = Field(default=0.5, ge=0)
     """A sentence is marked down by this share of its hubness, or a few would fit every image."""
     expansion: float = Field(default=0.0, ge=0)
-    """The weight of each very like training image that an image is blended with; 0 keeps none in the bundle."""
+    """The most weight of each very like training image that an image is blended with; 0 keeps none in the bundle."""
+    expansion_if_shared: bool = False
+    """Whether that weight falls, as far as 0, where like images differ in what the sentences say of them."""
     caution: float = Field(default=0.0, ge=-0.3, le=0.3)
     """Added to the support that the field asks of a word. Under 0, captions say more; no word ever needs under 0.35."""
 

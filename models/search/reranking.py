@@ -11,7 +11,7 @@ from uncap.models.matching.datastore import Neighbours
 from uncap.models.metrics.cider import ORDERS
 from uncap.models.search.consensus import Consensus, Votes
 from uncap.models.text.tokenizers import FIRST_TOKEN, Tokenizer, Words
-from uncap.models.text.vocabulary import PAD, UNKNOWN, Vocabulary
+from uncap.models.text.vocabulary import UNKNOWN, Vocabulary
 from uncap.models.text.words import split
 
 _SMOOTHING = 0.05  # Uses a sentence, added to both rates, so that one stray neighbour says little.
@@ -29,6 +29,11 @@ class Reranker:
         self._vocabulary = tokenizer.vocabulary if isinstance(tokenizer, Words) else Vocabulary.whole(words)
         self._words = Ragged.of(map(self._vocabulary.encode, words))
         self.consensus = Consensus(self._words)
+
+    @property
+    def tokens(self) -> Ragged:
+        """Each sentence's."""
+        return self._tokens[0]
 
     @cached_property
     def _tokens(self) -> tuple[Ragged, Tensor]:
@@ -89,16 +94,3 @@ class Reranker:
         # Texts of a word or two have no longer n-grams to share, so CIDEr would never let them agree in full.
         longer = words.lengths().view(-1, most, 1).maximum(self._words.lengths()[neighbours.sentences][:, None])
         return votes._replace(cider=votes.cider * torch.where(longer < 3, ORDERS / longer.clamp(min=1), 1))
-
-    def agreement_with(self, candidates: Sequence[str], references: Sequence[str]) -> Tensor:
-        """(candidates, references): CIDEr against texts that the datastore lacks, perhaps with new words."""
-        sides = [list(map(split, texts)) for texts in (candidates, references)]
-        new = {
-            word for side in sides for words in side for word in words if self._vocabulary.encode([word]) == [UNKNOWN]
-        }
-        numbers = {word: number for number, word in enumerate(sorted(new), len(self._vocabulary))}
-
-        def encode(words: list[str]) -> list[int]:
-            return [numbers.get(word, known) for word, known in zip(words, self._vocabulary.encode(words), strict=True)]
-
-        return self.consensus.cider.pairwise(*(Ragged.of(map(encode, side)).padded(PAD)[0] for side in sides))

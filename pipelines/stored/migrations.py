@@ -22,6 +22,8 @@ ADDED: dict[str, Any] = {
     "matching.images": 4096,
     "matching.embedded": 3000,
     "matching.explained": 0.5,
+    "matching.tolerance": None,
+    "matching.growth": 3,
     "matching.term_weight": 0.2,
     "pairing.retrieved": 30,
     "pairing.sharpness": 1.0,
@@ -41,6 +43,9 @@ ADDED: dict[str, Any] = {
     "reranking.unsupported": 0.0,
     "reranking.expansion": 0.0,
     "reranking.caution": 0.0,
+    "reranking.agreement": 0.0,
+    "reranking.repetition": 0.0,
+    "reranking.expansion_if_shared": False,
 }
 """Each setting that the first release lacked -> the value that does what was done without it."""
 

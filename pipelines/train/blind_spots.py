@@ -42,7 +42,7 @@ def blind_spots(bundle: Bundle, images: Sequence[Features]) -> BlindSpots | None
     if not shown:
         return None
     lexicon, seen = drafter.support.lexicon, ImageFeatures(stacked(shown, ["encoder"]), None)
-    supported = torch.stack([one.allowed for one in drafter.support(seen, [()] * len(shown))]).float().mean(dim=0)
+    supported = torch.stack([one.allowed for one in drafter.support(seen)]).float().mean(dim=0)
     unseen = (lexicon.rates >= _COMMON) & (supported < _HARDLY_SEEN * lexicon.rates)
     found = []
     for name, kinds in _KINDS.items():

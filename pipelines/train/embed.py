@@ -1,6 +1,7 @@
 """The embeddings of a corpus: from the cache, from the encoder on Ray Data, and from the student."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 FEW = 1000
 """Up to this many sentences, starting workers takes longer than they save."""
 JOB = 250
-_MOST_GROWTH = 3
+_MOST_TAUGHT = 3  # Times `matching.embedded`. The student's memory grows with the square of its sample.
 
 
 class Embedder:
@@ -82,14 +83,21 @@ def _embedded(
         return _exact(encoder, distinct, cluster, precision)[wanted]
     pieces = encoder.pieces(distinct)
     student, order = Student(pieces, encoder.piece_vectors), covering_order(pieces)
-    for known in (order[: times * config.embedded] for times in range(1, _MOST_GROWTH + 1)):
+    for times in (1, 2, config.growth):
+        size = times * config.embedded
+        if config.tolerance and times > 1 and min(2 * size, config.growth * config.embedded) >= len(distinct):
+            size = len(distinct)  # The rest costs less than what is done, and the student still errs on rare words.
+        known = order[:size]
         exact = _exact(encoder, [distinct[number] for number in known.tolist()], cluster, precision)
         if len(known) == len(distinct):
+            return exact[known.argsort()][wanted]
+        taught = slice(_MOST_TAUGHT * config.embedded)
+        explained, distance = student.checked(known[taught], exact[taught])
+        log.info(f"With {count(len(known), 'sentence')} embedded, the student is off by {distance:.2f} on the others.")
+        if explained >= config.explained and distance <= (config.tolerance or math.inf):
             break
-        explained = student.explained(known, exact)
-        log.info(f"From {count(len(known), 'sentence')}, the student explains {explained:.0%} of held-out embeddings.")
-        if explained >= config.explained:
-            break
-    else:
+    if explained < config.explained:
         log.warning("The student predicts these sentences poorly. matching.embedded=null embeds them all, more slowly.")
-    return student.predict(known, exact, wanted)
+    return student.predict(known[taught], exact[taught], torch.arange(len(distinct))).index_put_((known,), exact)[
+        wanted
+    ]

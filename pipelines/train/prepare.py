@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
 from uncap.models.core.errors import InputError
 from uncap.models.core.ragged import Ragged, even_sample
+from uncap.models.drafting.corrections import Corrections, Reviewed
 from uncap.models.matched.expansion import Expansion
 from uncap.models.matchers import matcher_called
 from uncap.models.matching.base import Embeddings, MatchingConfig, MatchingInputs
@@ -135,8 +137,19 @@ class Prepared:
         """With as many as its recipe keeps, and the word support that is learned from them."""
         images = self.embeddings.images if self.embeddings else None
         bundle = replace(bundle, datastore=self.datastore(bundle.recipe)).with_word_support(images)
-        bundle = bundle.with_order(self.text.corpus.texts)
+        bundle = replace(bundle.with_order(self.text.corpus.texts), pairs=self._pairs if bundle.lexicon else None)
         return bundle if bundle.recipe.reranking.sentences else bundle.without_sentences()
+
+    @cached_property
+    def _pairs(self) -> Corrections | None:
+        """The sentences of --pairs with their images' embeddings, for the lessons that they teach."""
+        if not (self.embeddings and self.images.parts and (given := self.embeddings.partners >= 0).any()):
+            return None
+        rows, entries = self.embeddings.partners[given], self.images.parts.stores["encoder"].entries
+        marks = [entries[self.images.ids[place]].fingerprint for place in self.embeddings.places[rows].tolist()]
+        texts = compress(self.text.corpus.sentences, given.tolist())
+        captions = [Reviewed("", mark, text) for mark, text in zip(marks, texts, strict=True)]
+        return Corrections(captions, self.embeddings.images[rows].half(), self.embeddings.images.mean(dim=0))
 
     def expansion(self, recipe: Recipe) -> Expansion | None:
         return Expansion.of(self.embeddings) if self.embeddings and recipe.reranking.expansion else None

@@ -20,6 +20,7 @@ from uncap.models.matching.base import MatchingConfig
 from uncap.models.matching.datastore import RerankingConfig
 from uncap.models.metrics.cider import Cider
 from uncap.models.training.examples import generator_of
+from uncap.models.vision_models import load_encoder
 from uncap.pipelines.stored.bundles import read_bundle, write_bundle
 from uncap.pipelines.train.embed import embed_sentences
 from world import COLOURS, FORMS, SCENES, THINGS, embedding_of, guessed, seen_by
@@ -85,8 +86,9 @@ def test_sinkhorn_makes_sentences_equally_likely():
 def test_reranking_puts_right_a_captioner_that_has_hardly_learned(kind, world):
     blind = {"captioner.feature_noise": 30} | ({"pairing.concepts": 0} if kind == "matched/terms" else {})
     bundle = world.train(kind, blind | {"training.epochs": 1, "decoding.beams": 24})
+    unguided = {"reranking.guidance": 0, "reranking.agreement": 0}
     plain, reranked = (
-        replace(bundle, recipe=bundle.recipe.with_settings({"reranking.guidance": 0, "reranking.weight": weight}))
+        replace(bundle, recipe=bundle.recipe.with_settings(unguided | {"reranking.weight": weight}))
         for weight in (0, 3)
     )
     assert world.named(reranked, 1, guess=True) > world.named(plain, 1, guess=True) + 0.25
@@ -143,8 +145,24 @@ def test_the_sample_grows_only_where_the_student_cannot_predict_the_rest(asked, 
 
     asked.clear()
     monkeypatch.setattr(Planted, "embed", unrelated)
-    embedded([f"See! {sentence}" for sentence in sentences], embedded=100)
+    embedded([f"See! {sentence}" for sentence in sentences], embedded=100, growth=3)
     assert len(asked) == len(set(asked)) == 300 and "matching.embedded=null" in caplog.text
+
+
+def test_a_student_that_explains_much_but_lands_far_off_is_not_relied_on(asked, monkeypatch):
+    """Each sentence has a part of its own, which no student can know."""
+    sentences, plain = sorted({form.format(*scene).lower() for scene in SCENES for form in FORMS}), Planted.embed
+
+    def noisy(encoder, texts):
+        own = torch.stack([direction(zlib.crc32(text.encode())) for text in texts])
+        return functional.normalize(plain(encoder, texts) + 0.3 * own).half()
+
+    monkeypatch.setattr(Planted, "embed", noisy)
+    sentences = [f"look! {sentence}" for sentence in sentences]
+    embedded(sentences, embedded=100, tolerance=None)
+    assert len(asked) == 100
+    found = embedded(sentences, embedded=100)
+    assert sorted(asked) == sentences and found.equal(noisy(load_encoder(Planted.identify()), sentences))
 
 
 def test_a_corpus_that_grows_keeps_nearly_all_of_its_sample(asked):
@@ -183,6 +201,17 @@ def test_an_image_is_blended_with_its_very_like_ones_alone():
     blended, alone, blank = expansion(images, 1.0)
     torch.testing.assert_close(blended, functional.normalize(kind.sum(dim=0), dim=0), atol=0.01, rtol=0)
     assert alone @ other > 0.999 and not blank.any()
+
+
+def test_blending_is_worth_nothing_where_like_images_differ_in_a_word():
+    """Eight cuts of shirt, each photographed five times. The last axis is a colour, which goes with the cut or varies at random."""
+    cuts, colour = 3 * torch.eye(9)[:8].repeat_interleave(5, dim=0), torch.eye(9)[8]
+    noise, signs = 0.2 * torch.randn(40, 9, generator=generator_of(0)), torch.arange(40)[:, None]
+
+    def worth(colours):
+        return Expansion(functional.normalize(cuts + noise + colours * colour), 0.0).worth(colour[:, None])
+
+    assert worth(signs // 5 % 2 * 2 - 1) == 1 and worth(0) == 0
 
 
 def test_like_images_put_right_a_picture_that_leans_to_another_colour(world):

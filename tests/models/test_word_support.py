@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from uncap.models.core.ragged import Ragged
-from uncap.models.drafting.corrections import Corrections, Reviewed
 from uncap.models.matched.phrasing import Phrasing
 from uncap.models.matched.word_kinds import Kind, kinds_of
 from uncap.models.text.cutting import without
@@ -174,25 +173,6 @@ def test_what_a_picture_shows_is_never_denied(kind, world, tmp_path):
     assert sum(" no " in text for text in texts(bundle, scenes, guess=True)) > len(scenes) / 2
     assert texts(bundle, scenes) == [forms[-1].format(*scene) for scene in scenes]
     assert not {*THINGS} & {tag for caption in captions(bundle, scenes, tags=True) for tag in caption.tags}
-
-
-def test_reviewed_captions_show_whether_names_are_trusted_too_far(shop):
-    bundle, scenes = shop("retrieval"), [(brand, *product) for brand, product in zip(BRANDS, PRODUCTS, strict=False)]
-    embeddings = torch.stack([picture["encoder"] for picture in pictures(scenes)])
-
-    def support_of_a_logo(reviewed):
-        given = [Reviewed(str(n), str(n), " ".join(words)) for n, words in enumerate(reviewed)]
-        corrected = replace(bundle, corrections=Corrections(given, embeddings, embeddings.float().mean(dim=0)))
-        return captions(corrected, [(BRANDS[0], *PRODUCTS[-1])], guess=True)[0].words[0].support
-
-    assert support_of_a_logo(scene[1:] for scene in scenes) < support_of_a_logo(scenes)
-
-
-def test_one_correction_changes_no_unlike_picture(shop):
-    bundle, [own] = shop("retrieval"), pictures([("Akora", "Men", "Red", "Shirt")])
-    centre = torch.stack([picture["encoder"] for picture in pictures(PRODUCTS)]).float().mean(dim=0)
-    corrections = Corrections([Reviewed("a", "a", "Our mascot")], own["encoder"][None], centre)
-    assert captions(replace(bundle, corrections=corrections), PRODUCTS[-4:]) == captions(bundle, PRODUCTS[-4:])
 
 
 def test_the_report_leads_with_a_model_that_sees_nothing_and_names_its_blind_spots(world, shop, tmp_path):

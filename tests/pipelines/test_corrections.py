@@ -17,7 +17,7 @@ from uncap.pipelines.formats.corrections import Correction
 from uncap.pipelines.formats.limits import Limits
 from uncap.pipelines.review.stage import corrected
 from uncap.pipelines.stored.bundles import read_bundle
-from world import SCENES, embedding_of, extracted, guessed, picture
+from world import SCENES, embedding_of, extracted, picture
 
 NEW = "Ünïcorn №5 — 独角兽!"
 FEW = ["A dog on the beach.", "A cat in the street.", "A bird on a stick."]
@@ -96,13 +96,20 @@ def test_what_cannot_be_corrected_is_said_and_changes_nothing(run, world, tmp_pa
     assert (run / "model" / "bundle.json").read_bytes() == before
 
 
-def test_a_like_image_learns_from_a_correction_and_an_unlike_one_does_not(world, trained):
-    bundle = trained("matched")
-    after = corrected(bundle, [Correction("0007.jpg", NEW)], Location.of("c"), [world.embedded.location], {}, Limits())
-    images = [{"encoder": embedding_of(SCENES[number], 5000)} for number in (7, 100)]
-    like, unlike = after.caption(images)
-    assert like.text == NEW and like.confidence < 1 and unlike.text != NEW
-    assert guessed(after, images)[1].text == guessed(bundle, images)[1].text
+def test_like_images_learn_a_word_from_corrections_and_an_unlike_one_does_not(world, trained):
+    bundle, dogs = trained("matched"), [number for number, scene in enumerate(SCENES) if scene[1] == "dog"]
+    given = [
+        Correction(f"{n:04}.jpg", "A {} terrier with a {} on the {}.".format(SCENES[n][0], *SCENES[n][2:]))
+        for n in dogs
+    ]
+    after = corrected(bundle, given, Location.of("c"), [world.embedded.location], {}, Limits())
+    like, unlike = after.caption([{"encoder": embedding_of(SCENES[number], 5000)} for number in (7, 112)])
+    assert (
+        "terrier" in like.text
+        and like.confidence < 1
+        and "cat" in unlike.text
+        and "terrier" not in unlike.text
+    )
 
 
 def test_without_an_encoder_a_correction_is_still_final(tiny, tmp_path):

@@ -88,7 +88,7 @@ def test_an_old_default_model_writes_only_supported_words_or_declines(folder, mo
         part_in(open_parts(Location.of(folder / "store")), "encoder"),
     )
     embeddings = torch.stack([row.embedding for row in part.rows()])[::5]
-    supports = bundle.drafter.support(ImageFeatures.embedded(embeddings), [()] * len(embeddings))
+    supports = bundle.drafter.support(ImageFeatures.embedded(embeddings))
     for caption, support in zip(bundle.caption([{"encoder": one} for one in embeddings]), supports, strict=True):
         if caption.status == "ok":
             assert caption.words and set(split(caption.text)) <= support.sayable(support.allowed)

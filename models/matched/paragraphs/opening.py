@@ -20,8 +20,6 @@ from uncap.models.matched.paragraphs.statements import Statement
 from uncap.models.matched.support import Support
 from uncap.models.matching.base import ImageFeatures
 from uncap.models.matching.datastore import EXCLUDED
-from uncap.models.search.config import DecodingConfig
-from uncap.models.text.cleaning import clean
 from uncap.models.vision.base import Features
 from uncap.models.wording.request import ImageFacts, Request
 from uncap.models.wording.steering import Candidates
@@ -85,27 +83,24 @@ class OpeningDrafter(UnpaddedDrafter):
     def _supports(
         self, features: Features, request: Request, known: Sequence[ImageFacts], bias: Tensor | None = None
     ) -> list[Support]:
-        """A corrected title tells little of what else there is to say, so a paragraph heeds only its own kind."""
         steered = known if bias is None else [a._replace(bias=row) for a, row in zip(known, bias, strict=True)]
         seen = ImageFeatures(features, None, self.steering.bias(request, steered))
-        corrected = self._corrected.get(True) if request.options["length"] == "paragraph" else self.corrections
-        style, keeps_text = self.steering.style(request), len(self.datastore) > 0
-        like = corrected.like(seen, style) if corrected and keeps_text else [[] for _ in known]
-        supports = self.support(seen, like, self.reranking.caution)
-        for support, about in zip(supports, known, strict=True):
-            self._heed_facts(support, about)
-        return supports
+        return self._supports_of(seen, request, known)
+
+    def _reviewed(self, request: Request) -> Corrections | None:
+        """A corrected title tells little of what else there is to say, so a paragraph heeds only its own kind."""
+        return self._corrected.get(True) if request.options["length"] == "paragraph" else self.corrections
 
     def _written(self, batch: Retrieved, request: Request, supports: Sequence[Support]) -> list[Candidates]:
         """A word that is usual at this place in a text has much support there, which says nothing of the picture."""
         if self._form(self.steering.style(request)).share and batch.own.bias is not None:
             usual = torch.from_numpy((batch.own.bias / _TEMPERATURE).softmax(dim=1).numpy() @ self._holders)
-            lifts = self.support.shares(batch.own)[0].logit(_EDGE) - usual.logit(_EDGE)
+            lifts = self.support.shares(self.support.nearest(batch.own))[0].logit(_EDGE) - usual.logit(_EDGE)
             supports = [
-                replace(one, telling=one.telling & ((lift >= _TELLING_LIFT) | (one.chances == 1)))
-                if not (like or request.options["guess"])
+                replace(one, telling=one.telling & ((lift >= _TELLING_LIFT) | (one.chances == 1) | one.taught))
+                if not request.options["guess"]
                 else one
-                for one, lift, like in zip(supports, lifts, batch.like, strict=True)
+                for one, lift in zip(supports, lifts, strict=True)
             ]
         return super()._written(batch, request, supports)
 
@@ -133,13 +128,3 @@ class OpeningDrafter(UnpaddedDrafter):
         batch, style = super()._retrieved(features, request, known), self.steering.style(request)
         own = self._corrected.get(request.options["length"] == "paragraph")
         return batch._replace(finals=own.final(batch.own, known, style) if own else [None for _ in known])
-
-    @cached_property
-    def _corrected_paragraphs(self) -> set[str]:
-        return {one.text for one in self._corrected[True].captions} if True in self._corrected else set()
-
-    def _offered(self, like: Candidates, found: Candidates, decoding: DecodingConfig) -> Candidates:
-        """A like image's corrected paragraph offers its sentences, one by one."""
-        whole = self._corrected_paragraphs
-        parts = [(part, weight) for text, weight in like for part in (clean(text) if text in whole else [text])]
-        return super()._offered(parts, found, decoding)
