@@ -28,14 +28,16 @@ from uncap.models.wording.options import Length
 from uncap.models.wording.request import ImageFacts, Request
 from uncap.models.wording.steering import Candidates
 
-_LENIENCE, _GUESSING_LENIENCE = (0.82, 0.75), (0.55, 0.1)
+_LENIENCE, _GUESSING_LENIENCE = (0.78, 0.75), (0.45, 0.1)
 """A later sentence's ordinary words need the first share of the support that the field asks of a caption's. They need
 the second where that gives no second sentence."""
+_EAGERNESS, _GUESSING_EAGERNESS = 2.0, 3.0
 _NEW_WORD, _BARRED_WORD = 6.0, 0.7
 """In retrieval, a sentence gains the first times the support of each unsaid word, and loses the second for any word
 that may not be written."""
-_UNUSUAL = (2.0, 4.0)
-"""The most that the phrasing may charge for a later sentence; and for the second, where none is found so."""
+_UNUSUAL, _UNUSUAL_REVISION = (2.0, 4.0), 1.0
+"""The most that the phrasing may charge for a later sentence; for the second, where none is found so; and for a fuller
+first one."""
 _MORE_BEAMS = 2
 _FRAGMENT = 0.5
 """A later sentence has at least this share of the words of the corpus's: "the crown and wings" is no sentence."""
@@ -138,8 +140,9 @@ class ParagraphDrafter(OpeningDrafter):
         elif stuck := [row for row, one in enumerate(going) if one.paragraph.failures and not revising]:
             for row, support in zip(stuck, self._beyond([going[row] for row in stuck], features, request), strict=True):
                 supports[row] = support
+        eagerness = _GUESSING_EAGERNESS if request.options["guess"] else _EAGERNESS
         narrowed = [
-            one.paragraph.narrowed(self._usable(one, support, request), revising)
+            one.paragraph.narrowed(self._usable(one, support, request), eagerness, revising)
             for one, support in zip(going, supports, strict=True)
         ]
         bias = self._towards(narrowed, supports) if bias is None else bias
@@ -149,7 +152,8 @@ class ParagraphDrafter(OpeningDrafter):
             steered = [ImageFacts(going[row].paragraph.unstated(), bias=bias[row]) for row in rows]
             batch = self._retrieved(some_of(features, [going[row].place for row in rows]), later, steered)
             written = self._written(batch, later, [narrowed[row] for row in rows])
-            written = [self._fluent(some, going[row].paragraph) for row, some in zip(rows, written, strict=True)]
+            most = (_UNUSUAL_REVISION if revising else _UNUSUAL[going[row].paragraph.is_stuck] for row in rows)
+            written = list(map(self._fluent, written, most))
             found = dict(zip(rows, self._ranked(written, batch, later, [ImageFacts()] * len(rows)), strict=True))
         for row, (one, support) in enumerate(zip(going, supports, strict=True)):
             if chosen := one.paragraph.choose(found[row].candidates if row in found else [], support, revising):
@@ -157,7 +161,7 @@ class ParagraphDrafter(OpeningDrafter):
                     chosen._replace(words=self._words_of(chosen.statement.text, support, request)), revising
                 )
 
-    def _fluent(self, candidates: Candidates, paragraph: Paragraph) -> Candidates:
+    def _fluent(self, candidates: Candidates, most: float) -> Candidates:
         """Those in runs of words that the corpus has. A search that is eager for a word will put it anywhere."""
         if not candidates:
             return []
@@ -165,7 +169,6 @@ class ParagraphDrafter(OpeningDrafter):
         tokens = tokenizer.encode([text for text, _ in candidates])
         nameless = Ragged.of([WITHHELD, *tokens.row(row)] for row in range(len(tokens)))
         costs = self.phrasing.costs(tokens).minimum(self.phrasing.costs(nameless))
-        most = _UNUSUAL[paragraph.is_stuck]
         return [candidate for candidate, cost in zip(candidates, costs.tolist(), strict=True) if cost <= most]
 
     def _beyond(self, going: Sequence[_Growing], features: Features, request: Request) -> Iterator[Support]:
@@ -197,6 +200,7 @@ class ParagraphDrafter(OpeningDrafter):
             allowed |= self._of_topics
         else:
             telling = support.telling | (support.chances == 1)
+        allowed[self._marks] = False
         usable = replace(support, allowed=allowed, telling=telling)
         self._heed_facts(usable, one.about)
         facts = one.about.facts

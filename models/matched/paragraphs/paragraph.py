@@ -25,9 +25,8 @@ from uncap.models.wording.steering import Candidates, Steering
 FEWEST, MOST = 2, 6
 _LIKELY, _BOTH_TRUE = 0.4, 1.2
 """A rival or another form of a word that was said needs the first support. With a rival, the two need the second."""
-_EAGERNESS, _KEPT = 2.5, 1.5
-"""A search takes an unsaid word as if it had this many times its support, and one of a sentence that it is revising as
-if it had the second."""
+_KEPT = 1.5
+"""A search that revises a sentence takes that sentence's words as if they had this support."""
 _SAID_AGAIN = (1.0, 2.5)
 """What a word of an earlier sentence costs in a search: at first, and after a search that found nothing."""
 _OPENING = 3
@@ -120,7 +119,7 @@ class Paragraph:
 
         True rivals divide their support. Two that have too much of it for that are both true, as "boy" and "child" are.
         """
-        subjects, found = set() if self.form.is_known else self._subjects(), set()
+        subjects, found = set() if self.form.is_known else self._subjects(), set[str]()
         for word in said:
             least = max(_LIKELY, _BOTH_TRUE - _chance(word, support)) if support else 0
             rivals = self.kinship.rivals(word, word in subjects)
@@ -138,8 +137,11 @@ class Paragraph:
         """The mask of the lexicon's words that claim something, and that it neither has nor rules out."""
         return self.lexicon.content & ~self._mask(self._said | self._rivals(self._said, None))
 
-    def narrowed(self, support: Support, revising: bool) -> Support:
-        """For the next search. Only what is unsaid gains. Facts, rivals and most of what was said are barred."""
+    def narrowed(self, support: Support, eagerness: float, revising: bool) -> Support:
+        """For the next search, with facts, rivals and most of what was said barred.
+
+        Only an unsaid word gains, and as if it had `eagerness` times its support.
+        """
         lexicon, said, chances = self.lexicon, self._said, support.chances
         old, numbers = self._mask(said), lexicon.kinds == Kind.NUMBER
         stated = self._mask(word for fact in self.facts if _holds(self.statements, fact) for word in fact.phrase)
@@ -156,7 +158,7 @@ class Paragraph:
             recounted = self._mask(word for word in claims if not _is_new(word, self._subjects()))  # "Dog" and "dogs".
             barred |= (old & ~again) | (~old & (recounted | (forms & (chances < _LIKELY))))
             barred |= numbers & (old & numbers).any()
-            chances, costs = _EAGERNESS * chances, costs * _SAID_AGAIN[min(self.failures, len(_SAID_AGAIN) - 1)]
+            chances, costs = eagerness * chances, costs * _SAID_AGAIN[min(self.failures, len(_SAID_AGAIN) - 1)]
         allowed = support.allowed & ~(barred & lexicon.content)
         chances, new = chances * ~old, allowed & support.telling & ~(old | forms)
         if revising:
