@@ -37,6 +37,7 @@ _OWN_CLUSTER = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_enable_worker_prestart": "0",  # Those lack our runtime environment, and so would never be used.
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # One more process in each training, for nodes that a cloud takes back.
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
