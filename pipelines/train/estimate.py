@@ -19,7 +19,7 @@ from uncap.pipelines.stored.parts import held_parts
 _SECONDS_TO_START = 40
 # The shares of that speed that a tower and a small captioner's training are taken to reach.
 _TOWER_SHARE, _TRAINING_SHARE = 0.7, 0.3
-_TOKENS_A_WORD = 1.3
+_TOKENS_A_WORD, _NEW_TOKENS_A_SENTENCE = 1.3, 4
 _TRAINING_CORES = 8
 
 
@@ -36,8 +36,11 @@ def _speed() -> float:
 
 def _training_operations(recipe: Recipe, corpus: Corpus) -> float:
     """Six for each weight and token."""
-    width, config = recipe.captioner.model_dump().get("width", 0), recipe.training
-    weights = width * (min(len(corpus.counts), recipe.corpus.max_vocabulary) + 16 * width)
+    sizes, config = recipe.captioner.model_dump(), recipe.training
+    width, scored = sizes.get("width", 0), min(len(corpus.counts), recipe.corpus.max_vocabulary)
+    if sampled := sizes.get("sampled_softmax"):
+        scored = min(scored, sampled + _NEW_TOKENS_A_SENTENCE * config.batch_size)
+    weights = width * (scored + 16 * width)
     tokens = _TOKENS_A_WORD * corpus.counts.total() / len(corpus)
     return float(6 * weights * tokens * config.all_epochs * config.epoch_size(len(corpus)) * recipe.trains)
 
