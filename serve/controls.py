@@ -10,7 +10,7 @@ from uncap.serve.schemas import Options
 _LABELS = {"beams": "Captions to try"}
 _HELPS = {
     "style": "One of the ways of writing that this model learned.",
-    "length": "Compared with the sentences that the model learned from.",
+    "length": "One short, medium or long sentence, or a paragraph of several.",
     "neutral": "Guess nobody's gender. For a language other than English, list its gendered words below.",
     "min_confidence": "From 0 to 1, such as 0.5 for 50%. A caption below this is declined.",
     "beams": "The best of them is shown. More take longer.",
