@@ -1,4 +1,4 @@
-"""Captions that a person has approved or corrected. Each is final for its image, and a reference for like ones."""
+"""Captions that people gave, with their images' embeddings: corrections, each final for its image, or pairs."""
 
 from __future__ import annotations
 
@@ -21,8 +21,6 @@ from uncap.models.wording.request import ImageFacts
 _SAME_PICTURE = 0.999
 _SAME_UNDER_ITS_PATH = 0.9
 """One picture's embeddings differ between precisions and releases as much as those of two very like pictures do."""
-_HALF_ALIKE, _SOFTNESS = 0.9, 0.05
-_MOST_LIKE, _LEAST_WEIGHT = 8, 0.01
 
 
 class Reviewed(NamedTuple):
@@ -123,17 +121,4 @@ class Corrections:
         return [
             other.text if text is None and alike >= _needed(image.name, other.name) else text
             for text, image, alike, other in nearest
-        ]
-
-    def like(self, seen: ImageFeatures, style: int) -> list[list[tuple[str, float]]]:
-        """For each image, the captions of like images with their weights, which leave the rest of 1 to the corpus."""
-        if not len(self.centre):
-            return [[] for _ in seen.visible]
-        likeness = self._likeness(seen, style)
-        likeness[:, self._unusable] = -1
-        best = likeness.topk(min(_MOST_LIKE, len(self.captions)), dim=1)
-        weights = functional.pad((best.values - _HALF_ALIKE) / _SOFTNESS, (0, 1)).softmax(dim=1)[:, :-1]
-        return [
-            [(self.captions[number].text, w) for number, w in zip(*row, strict=True) if w >= _LEAST_WEIGHT]
-            for row in zip(best.indices.tolist(), weights.tolist(), strict=True)
         ]

@@ -49,8 +49,9 @@ class Background:
 
 
 def learned_from(bundle: Bundle | None) -> set[str]:
-    """The fingerprints of the pictures of which it was given a caption, in any style."""
-    return {one.fingerprint for one in bundle.corrections.captions} if bundle and bundle.corrections else set()
+    """The fingerprints of the pictures of which it was given a caption: as a correction in any style, or as a pair."""
+    given = (bundle.corrections, bundle.pairs) if bundle else ()
+    return {one.fingerprint for some in given if some for one in some.captions}
 
 
 def _check(captions: Captions, request: Request, background: Background) -> Check | None:

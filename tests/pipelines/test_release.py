@@ -13,9 +13,10 @@ from painted_shop import painted_shop
 from reports import data_of, entries_of
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle
+from uncap.models.drafting.corrections import Reviewed
 from uncap.pipelines.formats.editable import shown_columns
 from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.stored.bundles import read_bundle
+from uncap.pipelines.stored.bundles import read_bundle, write_bundle
 
 ASKED = {"guess": True}
 
@@ -142,6 +143,11 @@ def test_a_check_leaves_out_what_the_model_learned_from_and_is_the_same_when_mad
     give(shop, {"001.png": "Look, ours."}, style="loud")
     shop.caption(html=shop.page)
     assert {name for name, *_ in data_of(shop.page)["check"]["captions"]} == shop.before.keys() - {"001.png"}
+    bundle, mark = read_bundle(Location.of(shop.run)), first["captions"][0][1]
+    pairs = replace(bundle.corrections, captions=[Reviewed("", mark, "A pair.")])
+    write_bundle(replace(bundle, corrections=None, pairs=pairs), Location.of(shop.run / "model"))
+    shop.caption(html=shop.page)
+    assert {one[1] for one in first["captions"]} - {one[1] for one in data_of(shop.page)["check"]["captions"]} == {mark}
 
 
 def test_what_passed_goes_out_as_it_was_checked_after_the_model_has_changed(shop, caplog, monkeypatch):
