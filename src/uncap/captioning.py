@@ -95,7 +95,7 @@ class _Command:
         table = shown.source if isinstance(shown, Listing) and shown.from_table else None
         columns, fields = split_use(options["use"], has_table=options["facts"] is not None or table is not None)
         facts = None
-        is_filled = (options["into"] or options.get("add")) and not table and table_of(shown, options)
+        is_filled = (options["into"] or options["add"]) and not table and table_of(shown, options)
         if columns or (options["facts"] is not None and not is_filled):
             facts = facts_by_image(list(ids_of(shown)), {"facts": options["facts"], "use": columns}, table, self.limits)
         return with_file_facts(facts, shown, fields, self.language, self.limits) if fields else facts
@@ -201,6 +201,6 @@ def each_result(
         given = at(images).address if isinstance(images, str | os.PathLike) else images
         subject = find_subject(given, maybe(store), scratch, command.limits)
         shown = subject if isinstance(subject, Listing) else Store.open(subject)
-        yield from (command.fill if options["into"] or options.get("add") else command.caption)(subject, shown)
+        yield from (command.fill if options["into"] or options["add"] else command.caption)(subject, shown)
     finally:
         scratch.delete()

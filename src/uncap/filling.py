@@ -78,7 +78,7 @@ def targets_of(
         request = request_of(decoding, options_of(column, own, only(ModelOptions, options)), limits)
         return Target(column, request, str(html).lower() not in ("false", "no", "0"))
 
-    named = ((False, options["into"]), (True, options.get("add")))
+    named = ((False, options["into"]), (True, options["add"]))
     targets = [target(*one, add) for add, columns in named for one in columns_asked(columns or ())]
     for column, times in Counter(one.column for one in targets).most_common(1):
         if times > 1:
