@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -23,10 +24,34 @@ settings.load_profile("seeded")
 # The models are tiny, and threads that wait for each other crawl whenever a cluster has the cores.
 torch.set_num_threads(1)
 os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")  # Niced workers starve beside other tests.
+# Looking for new log files and sending statistics, which no test reads, is a third of what a waiting cluster does.
+os.environ.update(
+    RAY_LOG_MONITOR_MANY_FILES_THRESHOLD="0",
+    LOG_NAME_UPDATE_INTERVAL_S="5",
+    REPORTER_UPDATE_INTERVAL_MS="60000",
+    RAY_metrics_report_interval_ms="60000",
+    RAY_task_events_report_interval_ms="0",
+    RAY_DASHBOARD_AGGREGATOR_AGENT_CHECK_MAIN_THREAD_LIVENESS_INTERVAL_SECONDS="1",
+)
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup"))])
 )
 VISION_MODELS["planted"] = Planted
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays to the end, so the garbage collector need not walk it, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Or pytest and Python each walk every object several times as they end.
 
 
 @pytest.fixture(scope="session", autouse=True)

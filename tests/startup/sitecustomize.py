@@ -1,5 +1,7 @@
-"""For the processes that the tests start. Collecting garbage takes a seventh of the time of their imports."""
+"""For the processes that the tests start. Collecting garbage would take a third of their time to import and to end."""
 
+import atexit
 import gc
 
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
+atexit.register(gc.freeze)
