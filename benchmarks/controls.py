@@ -1,4 +1,4 @@
-"""How well a model follows what it is told: facts, styles, lengths, neutral wording and corrections.
+"""How well a model follows what it is told: facts, styles, lengths and neutral wording.
 
 The models are those of quality.py, and share its --work folder.
 """
@@ -19,16 +19,11 @@ from torch.nn import functional
 from rows import Row, RowRunner
 from scoring import Scorer
 from sets import DataSet, parser_with_sets, read_sets
-from uncap.cluster.storage import Location
 from uncap.models.metrics.intervals import interval
 from uncap.models.text.words import split
 from uncap.models.wording.facts import facts_of
 from uncap.models.wording.neutral import ENGLISH, neutral
 from uncap.models.wording.request import ImageFacts, Request
-from uncap.pipelines.formats.corrections import Correction
-from uncap.pipelines.formats.limits import Limits
-from uncap.pipelines.formats.records import read_records
-from uncap.pipelines.review.stage import corrected
 
 RUNNER = RowRunner()
 
@@ -164,27 +159,8 @@ def wording(sets: dict[str, DataSet], seeds: range) -> None:
     lead("  with neutral references", ours, [trial.cider(trial.captions()) for trial in trials])
 
 
-def corrections(sets: dict[str, DataSet], seeds: range) -> None:
-    for name in ("fashion", "aerial", "birds"):
-        data, before, after, returned = sets[name], [], [], []
-        truth = {one.image[0]: one.text for one in read_records(Location.of(data.path("pairs")), Limits()).kept}
-        for trial in (Trial(data, seed) for seed in seeds):
-            pool = data.parts("images", "encoder")
-            captions = trial.bundle.caption(list(pool.features()), trial.request())
-            confidences = {name: caption.confidence for name, caption in zip(pool.ids, captions, strict=True)}
-            worst = sorted(sorted(confidences, key=confidences.__getitem__)[:100])
-            before.append(trial.cider(trial.captions()))
-            given = [Correction(image, truth[image]) for image in worst]
-            trial.bundle = corrected(trial.bundle, given, pool.location, [pool.location], {}, Limits())
-            after.append(trial.cider(trial.captions()))
-            known = [ImageFacts((), pool.first.entries[image].fingerprint, image) for image in worst]
-            again = trial.bundle.caption(list(pool.features(worst)), trial.request(), known)
-            returned += [caption.text == one.text for caption, one in zip(again, given, strict=True)]
-        lead(f"{name}, {mean(returned):.0%} of the corrections given back", after, before)
-
-
 def main() -> None:
-    parser, measures = parser_with_sets(__doc__), {one.__name__: one for one in (facts, styles, wording, corrections)}
+    parser, measures = parser_with_sets(__doc__), {one.__name__: one for one in (facts, styles, wording)}
     parser.add_argument("measures", nargs="+", choices=measures)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()

@@ -18,6 +18,8 @@ from scoring import Scorer, area_under_curve
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.models.bundle import Bundle, Caption
 from uncap.models.metrics.truth import verdicts
+from uncap.models.text.cleaning import clean
+from uncap.models.text.english import FUNCTION_WORDS
 from uncap.models.text.words import split
 from uncap.models.wording.request import Request
 
@@ -70,6 +72,12 @@ def of_support(captions: Sequence[Caption], scorer: Scorer) -> dict[str, float]:
     return figures | {"area": area_under_curve(right, wrong)}
 
 
+def repeating(texts: Sequence[str]) -> float:
+    """The share of these texts that have a content word twice in one sentence."""
+    sentences = [[[word for word in split(one) if word not in FUNCTION_WORDS] for one in clean(text)] for text in texts]
+    return float(np.mean([any(len(set(words)) < len(words) for words in some) for some in sentences if some] or 0))
+
+
 def measured(bundle: Bundle, data: DataSet, scorer: Scorer, corpus: Sequence[str], guess: bool) -> dict[str, Any]:
     images, request = (
         list(data.parts("test", "encoder").features(scorer.ids)),
@@ -81,6 +89,7 @@ def measured(bundle: Bundle, data: DataSet, scorer: Scorer, corpus: Sequence[str
     seconds, texts = time.process_time() - start, [caption.text for caption in captions]
     result, by_file = scorer(texts), dict(zip(scorer.ids, texts, strict=True))
     figures = result["figures"] | of_support(captions, scorer) | {"seconds": seconds}
+    figures |= {"repeating": repeating(texts), "corpus repeating": repeating(corpus[:: len(corpus) // 2000 + 1])}
     if "brands" in data.facts:
         figures |= truth_checks.titles(by_file, dict(zip(scorer.ids, scorer.texts.values(), strict=True)), corpus)
     if check := data.facts.get("labelled"):

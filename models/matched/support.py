@@ -193,10 +193,8 @@ class WordSupport:
         along[:, len(lexicon.usual) :] = True
         lifted = evidence.share - lexicon.rates.logit(_EDGE) >= _TELLING_LIFT
         telling = lexicon.content & (along | (changes >= _TAUGHT)) & lifted & (chances >= _TELLING_SUPPORT)
-        return [
-            Support(lexicon, *row, _chances_of_new_words(lesson), lesson=lesson)
-            for *row, lesson in zip(chances, allowed, sure, telling, learned, strict=True)
-        ]
+        images = zip(chances, allowed, sure, telling, map(_chances_of_new_words, learned), strict=True)
+        return [replace(Support(lexicon, *row), lesson=lesson) for row, lesson in zip(images, learned, strict=True)]
 
     def _raised(self, chances: Tensor, together: bool = False) -> Tensor:
         """Where images support plenty of words, a caption can afford to keep to the surer ones.

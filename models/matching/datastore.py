@@ -14,6 +14,7 @@ from uncap.models.core.config import Config
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.saved import Saved
 from uncap.models.matching.base import ImageFeatures, Matcher, MatchingInputs
+from uncap.models.text.hashes import text_hash
 
 if TYPE_CHECKING:
     from uncap.models.detected.grounding import Grounding
@@ -75,9 +76,10 @@ class SentenceDatastore:
 
     @classmethod
     def of(cls, kind: type[Matcher], inputs: MatchingInputs, limit: int, with_terms: bool = False) -> SentenceDatastore:
-        """Keeps an even sample of the sentences that the matcher can judge."""
+        """Keeps a sample of the sentences that the matcher can judge: those of the lowest hashes."""
         usable = kind.usable(inputs).nonzero()[:, 0]
-        kept = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:limit]].sort().values
+        hashes = torch.tensor([text_hash(inputs.corpus.sentences[number].lower()) for number in usable.tolist()])
+        kept = usable[hashes.argsort(stable=True)[:limit]].sort().values
         sentences = [inputs.corpus.sentences[number] for number in kept.tolist()]
         styles = torch.tensor(inputs.corpus.styles)[kept] if inputs.corpus.style_names else None
         terms = inputs.terms.mentions.take(kept) if inputs.terms and with_terms else None

@@ -1,6 +1,5 @@
 """The cache of sentence embeddings. It belongs to no run, and has a folder for each encoder and precision."""
 
-import hashlib
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,11 +14,8 @@ from uncap.cluster.storage import Location
 from uncap.models.core.config import digest
 from uncap.models.core.weights import cache_folder
 from uncap.models.encoders.base import Encoder
+from uncap.models.text.hashes import text_hash
 from uncap.pipelines.stored.migrations import EMBEDDINGS
-
-
-def text_hash(sentence: str) -> int:
-    return int.from_bytes(hashlib.blake2b(sentence.encode(errors="replace"), digest_size=8).digest(), signed=True)
 
 
 class EmbeddingCache:

@@ -15,10 +15,11 @@ from uncap.cluster.resources import inference_workers, nodes_of
 from uncap.models.encoders.base import Encoder
 from uncap.models.matched.student import Student, covering_order
 from uncap.models.matching.base import MatchingConfig
+from uncap.models.text.hashes import text_hash
 from uncap.models.vision.base import VisionIdentity
 from uncap.models.vision_models import kind_of, load_encoder
 from uncap.pipelines.progress import count, progress
-from uncap.pipelines.stored.embeddings import EmbeddingCache, text_hash
+from uncap.pipelines.stored.embeddings import EmbeddingCache
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,9 @@ def _embedded(
         return _exact(encoder, distinct, cluster, precision)[wanted]
     pieces = encoder.pieces(distinct)
     student, order = Student(pieces, encoder.piece_vectors), covering_order(pieces)
+    # Beyond what the student learns from, those come first that a model keeps for retrieval: the lowest hashes.
+    taught = slice(_MOST_TAUGHT * config.embedded)
+    order = torch.cat([order[taught], order[taught.stop :].sort().values])
     for times in (1, 2, config.growth):
         size = times * config.embedded
         if config.tolerance and times > 1 and min(2 * size, config.growth * config.embedded) >= len(distinct):
@@ -91,7 +95,6 @@ def _embedded(
         exact = _exact(encoder, [distinct[number] for number in known.tolist()], cluster, precision)
         if len(known) == len(distinct):
             return exact[known.argsort()][wanted]
-        taught = slice(_MOST_TAUGHT * config.embedded)
         explained, distance = student.checked(known[taught], exact[taught])
         log.info(f"With {count(len(known), 'sentence')} embedded, the student is off by {distance:.2f} on the others.")
         if explained >= config.explained and distance <= (config.tolerance or math.inf):

@@ -161,7 +161,7 @@ def test_what_a_whole_caption_gains_in_the_search_is_its_cider():
 
 def test_a_guess_repeats_no_word_of_a_list(world, tmp_path):
     """The pictures show one thing, and every list names four."""
-    words, chance = "marbled striped woven dotted smooth rough shiny pale dark soft".split(), random.Random(0)
+    words, chance = split("marbled striped woven dotted smooth rough shiny pale dark soft"), random.Random(0)
     store = make_store(tmp_path, [[word] for word in words * 3], embedded=True)
     lists = [", ".join(chance.sample(words, 4)) for _ in range(600)]
     bundle = world.train("matched", {"decoding.beams": 8, "training.epochs": 1}, store=store, sentences=lists)

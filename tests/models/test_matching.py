@@ -204,7 +204,7 @@ def test_an_image_is_blended_with_its_very_like_ones_alone():
 
 
 def test_blending_is_worth_nothing_where_like_images_differ_in_a_word():
-    """Eight cuts of shirt, each photographed five times. The last axis is a colour, which goes with the cut or varies at random."""
+    """Eight cuts of shirt, each photographed five times. The colour, on the last axis, goes with the cut or not."""
     cuts, colour = 3 * torch.eye(9)[:8].repeat_interleave(5, dim=0), torch.eye(9)[8]
     noise, signs = 0.2 * torch.randn(40, 9, generator=generator_of(0)), torch.arange(40)[:, None]
 
