@@ -102,8 +102,7 @@ def findings(data: DataSet) -> None:
 
 
 def abnormal(labels: Path) -> dict[str, bool]:
-    _, *rows = csv.reader(labels.read_text().splitlines())
-    return {Path(row[0]).name: row[-1] != "normal" for row in rows}
+    return {row["image"]: row["label"] != "normal" for row in csv.DictReader(labels.read_text().splitlines())}
 
 
 def cost(data: DataSet) -> None:

@@ -39,8 +39,9 @@ _FACTS = {"Coverage": "training_coverage", "seconds": "seconds"}
 
 @dataclass(frozen=True)
 class Row:
-    """pairs: how many of the set's to add, or "only" for all and no other sentences. strangers: a set of another field.
-    calibrated: whether its confidence is wanted. system: "constant", "trained", or a trained model that is
+    """pairs: how many of the set's to add; "all"; or "only" for all and no other sentences.
+    strangers: a set of another field. calibrated: whether its confidence is wanted.
+    system: "constant", "trained", or a trained model that is
 
     "told":      given the references' concepts in place of the detector's;
     "unguarded": free to end a caption on any word.
@@ -84,10 +85,10 @@ class Row:
         return Location.of(self.data.work / "results" / f"{key}.json")
 
     def files(self) -> TextFiles:
-        if self.recipe.build_pairing().pairs_file == "required" or isinstance(self.pairs, str):
+        if self.recipe.build_pairing().pairs_file == "required" or self.pairs == "only":
             return TextFiles(pairs=self.data.file("pairs"))
-        pairs = None
-        if self.pairs:  # One caption each of the first images.
+        pairs = self.data.file("pairs") if self.pairs == "all" else None
+        if isinstance(self.pairs, int) and self.pairs:  # One caption each of the first images.
             records = {r.key: r.text for r in read_records(Location.of(self.data.path("pairs")), Limits()).kept}
             pairs = Location.of(self.data.work / f"pairs-{digest(self.data.facts)}-{self.pairs}.json")
             pairs.write(json.dumps(dict(sorted(records.items())[: self.pairs])).encode())

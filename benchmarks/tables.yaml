@@ -16,7 +16,7 @@ shared:
     sentences alone: {matching.images: 0, seeds: 1}
     default: {}
   paired: &paired
-    supervised: {pairs: only, seeds: 1}
+    supervised: {pairs: all, seeds: 1}
   trial: &trial {corpus.max_vocabulary: 1500, captioner.width: 96, captioner.feed_forward: 128, training.label_smoothing: 0}
   # The rates of sre-rates, and half of them where training is longer than it was there.
   explorers:
