@@ -20,7 +20,7 @@ from uncap.models.matched.lexicon import SHARED, Lexicon
 from uncap.models.matched.word_kinds import Kind, closing_name, is_usual, opening_name
 from uncap.models.text.cutting import without
 from uncap.models.text.vocabulary import END, PAD, START, UNKNOWN
-from uncap.models.text.words import split
+from uncap.models.text.words import is_unspaced, split
 
 COSTS = {3: torch.inf, 4: 2.0}
 """The length of a run -> what a caption's score loses for each one that the corpus lacks."""
@@ -42,16 +42,21 @@ def _nameless(sentences: _Sourced, lexicon: Lexicon, name_in: Callable[[Sequence
 
 
 def _thinned(sentences: _Sourced, lexicon: Lexicon) -> _Sourced:
-    """Titles and lists, which have hardly a function word, each without one word. Any but the last can go."""
+    """Titles and lists, which have hardly a function word, each without one word. Any but the last can go.
+
+    Not so in a script without spaces, whose "words" are only characters.
+    """
     sample = [kind for _, text in sentences[:: len(sentences) // 500 + 1] for kind in lexicon.kinds_in(split(text))]
     if sample.count(Kind.FUNCTION) >= _TITLES * len(sample):
         return []
     found = []
     for source, text in sentences[:: len(sentences) // _THINNED + 1]:
-        kinds = lexicon.kinds_in(split(text))
+        kinds = lexicon.kinds_in(words := split(text))
         after_name = max((place + 1 for place, kind in enumerate(kinds) if kind == Kind.OPENING_NAME), default=0)
         places = (place for place in range(after_name, len(kinds) - 1) if kinds[place] == Kind.ORDINARY)
-        found += [(source, without(text, [range(place, place + 1)])) for place in places]
+        found += [
+            (source, without(text, [range(place, place + 1)])) for place in places if not is_unspaced(words[place])
+        ]
     return found
 
 

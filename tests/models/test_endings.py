@@ -1,10 +1,14 @@
 """A caption is as long as its corpus needs, and ends as the corpus's sentences do. All of them are model-written."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
+import torch
 
 from languages import LANGUAGES, scenes_in, sentences_in, shown_in
+from uncap.models.matched.phrasing import Phrasing
+from uncap.models.matched.word_kinds import Kind
 from uncap.models.methods import make_recipe
 from uncap.models.text.endings import Endings
 from uncap.models.text.words import split
@@ -108,3 +112,11 @@ def test_thai_is_shortened_between_words():
     for most in range(3, 20):
         start, _ = Endings(others).shortened(text, most)
         assert text.startswith(start) and start.endswith(tuple(words)) and len(split(start)) <= most
+
+
+def test_no_character_is_dropped_from_the_middle_of_an_unspaced_sentence(trained_in):
+    """Real Chinese has as few function words as titles have, and a title may do without any word."""
+    lexicon = trained_in("Chinese", "retrieval")[0].lexicon
+    lexicon = replace(lexicon, kinds=torch.full_like(lexicon.kinds, Kind.ORDINARY))
+    phrasing = Phrasing.of([["一只黑狗在山上。"]], lexicon, lexicon.encode)
+    assert phrasing.costs(lexicon.encode(["一只黑狗在山上。", "一只黑狗在上。"])).tolist() == [0, torch.inf]
