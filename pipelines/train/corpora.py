@@ -22,6 +22,7 @@ from uncap.models.text.corpus import Corpus
 from uncap.models.text.encoder import TextEncoder
 from uncap.models.text.english import english_share
 from uncap.models.text.foreign import Dictionary, foreign_terms
+from uncap.models.text.hashes import text_hash
 from uncap.models.text.terms import Term, TermKinds, english_terms
 from uncap.models.text.tokenizers import TOKENIZERS
 from uncap.pipelines.formats.dictionaries import read_dictionary
@@ -36,7 +37,6 @@ from uncap.pipelines.formats.sources import Listing, list_images
 from uncap.pipelines.formats.terms import read_terms
 from uncap.pipelines.formats.text import read_text
 from uncap.pipelines.progress import count, tally
-from uncap.pipelines.stored.embeddings import text_hash
 from uncap.pipelines.train.described import described_records
 
 log = logging.getLogger(__name__)
