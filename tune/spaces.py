@@ -33,8 +33,8 @@ UNTRAINED: dict[str, Any] = {
 }
 # How far reranking trusts the matcher is left out, since the objective rests on the same matcher.
 BY_EMBEDDINGS: dict[str, Any] = {
-    "training.epochs": {"low": 2, "high": 8},
-    "training.learning_rate": {"low": 4e-3, "high": 2e-2, "log": True},
+    "training.epochs": {"low": 2, "high": 6},
+    "training.learning_rate": {"low": 5e-3, "high": 2e-2, "log": True},
     "captioner.feature_noise": {"low": 0.0, "high": 1.5},
     "pairing.sharpness": {"low": 0.3, "high": 2.0, "log": True},
     "decoding.length_penalty": {"low": 0.5, "high": 1.5},
@@ -61,6 +61,8 @@ _SHARED = (
     "matching.images",
     "matching.embedded",
     "matching.explained",
+    "matching.tolerance",
+    "matching.growth",
 )
 _FORM = "Write a list of choices, or a range such as {low: 0.001, high: 0.01, log: true}."
 
