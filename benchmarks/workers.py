@@ -92,7 +92,7 @@ def idle_share() -> float:
 
 
 def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device: torch.device) -> float:
-    """Gives its seconds. It leaves those and its held-out loss, which is measured in the batches of the job's own settings."""
+    """Gives its seconds, and leaves those and its held-out loss, measured in the job's own batches."""
     torch.set_num_threads(1)
     training, start = recipe.begin_training(spec, job.examples(), device), time.monotonic()
     for _ in training.steps():
