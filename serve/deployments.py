@@ -105,7 +105,7 @@ class Vision(Captioner):
         from uncap.serve.stages import VisionStage
 
         models, config = [VisionIdentity(**identity) for identity in identities], arguments.settings.serve
-        await super().__init__(bundles, 4 * config.batch, config.reload_seconds)  # type: ignore[func-returns-value,misc]
+        await super().__init__(bundles, 4 * config.batch, config.reload_seconds)
         make = partial(VisionStage, models, usual, arguments.precision, arguments.settings.limits, best_device())
         self._vision = _Batched(make, threads, config.batch)
 

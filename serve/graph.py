@@ -92,7 +92,7 @@ class Plan:
         # A detector reserves under half of the cores that it uses, so that on a laptop its successor can start
         # beside it during an update. The most replicas are counted by the cores used.
         detector = deployment(Vision, "detector", 0.4 * threads, share, config.batch)
-        captioners, beside = {}, {}
+        captioners, beside = {}, dict[str, Any]()
         for name, place in self.bundles.items():
             address = given if is_hub_name(given := self.arguments.models[name]) else place.address
             bundle = {name: (address, [model.model_dump() for model in self.vision_for(name)])}

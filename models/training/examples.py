@@ -120,5 +120,5 @@ class Examples:
             inputs=functional.pad(words, (1, 0), value=START),
             targets=torch.full_like(targets, PAD) if idle else targets,
             total_targets=len(tokens.values) + len(sentences),
-            sample=sampler and sampler.draw(tokens.values, generator),
+            sample=sampler.draw(tokens.values, generator) if sampler else None,
         )
