@@ -304,7 +304,8 @@ def _tell_changes(corpus: Corpus, texts: set[str]) -> None:
         return not contacts and "".join(sentences).replace(" ", "") != plain(text).replace(" ", "")
 
     if changed := list(filter(is_changed, texts)):
-        log.info(f'Markup, addresses or prices were taken out of {count(len(changed), "text")}: "{min(changed)[:80]}".')
+        noise = "Markup, addresses, prices or marks for removed words"
+        log.info(f'{noise} were taken out of {count(len(changed), "text")}: "{min(changed)[:80]}".')
     if corpus.contacts:
         kinds = "; ".join(f"{kind}: {number:,}" for kind, number in corpus.contacts.most_common())
         log.info(f"Contact details were taken out, with their names and lead-ins ({kinds}).")
