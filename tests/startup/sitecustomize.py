@@ -1,4 +1,4 @@
-"""For the processes that the tests start. Collecting garbage would take a third of their time to import and to end."""
+"""For the processes that the tests start. Collecting garbage would take a fifth of their time to import and to end."""
 
 import atexit
 import gc
