@@ -17,6 +17,7 @@ from uncap.models.text import first_cleaning, second_cleaning
 from uncap.models.text.blocking import BlockList
 from uncap.models.text.cleaning import Cleaned, Cleaner
 from uncap.models.text.parser import Graph, parse
+from uncap.models.text.redactions import has_mark
 from uncap.models.text.spelling import Spelling
 from uncap.models.text.vocabulary import Vocabulary
 from uncap.models.text.words import is_unspaced, length, split
@@ -112,6 +113,8 @@ class Corpus:
                 self.contacts.update(contacts)
             if contacts and not sentences:
                 self.skipped["of nothing but contact details"] += 1
+            elif not sentences and not config.has_older_cleaning and has_mark(text):
+                self.skipped["that do not read without their removed words, such as XXXX"] += 1
             else:
                 ordered += [(sentence, image, style) for sentence in sentences or [""]]
         ordered.sort()

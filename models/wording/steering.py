@@ -170,7 +170,8 @@ class Steering:
             text, cost = self.with_facts(self.neutral(source, request), facts)
             if text not in best or score - cost > best[text][0]:
                 best[text] = score - cost, source
-        ranked = sorted(best, key=lambda text: -best[text][0])
+        most = request.options["max_words"]  # A fact may have taken a caption past it.
+        ranked = sorted(best, key=lambda text: (max(0, len(split(text)) - most) if most else 0, -best[text][0]))
         return [(text, best[text][0]) for text in ranked], best[ranked[0]][1] if ranked else ""
 
     def with_facts(self, text: str, facts: Sequence[Fact]) -> tuple[str, float]:

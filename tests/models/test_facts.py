@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from uncap.models.text.concordance import Concordance
 from uncap.models.wording import steering
 from uncap.models.wording.facts import FactWriter, facts_of, stated
-from uncap.models.wording.request import ImageFacts
+from uncap.models.wording.request import ImageFacts, Request
 from world import PLACES, guessed
 
 BRANDS = [
@@ -121,3 +121,10 @@ def test_a_fact_steers_retrieval_so_that_the_model_writes_it_by_itself(world, tr
         monkeypatch.setattr(steering, "_FACT_BIAS", bias)
         holding.append(sum(p in c.text for p, c in zip(others, guessed(bundle, world.images, known), strict=True)))
     assert holding[0] < 6 and holding[1] == len(others)
+
+
+def test_of_the_captions_with_their_facts_one_within_the_limit_is_chosen(trained):
+    bundle, [facts] = trained("retrieval"), facts_of([{"maker": "Zeta Works"}])
+    found = [("A black dog with a hat on the beach.", 0.0), ("A dog with a hat on the beach.", -1.0)]
+    request = Request.of(bundle.recipe.decoding, {"max_words": 10})
+    assert bundle.drafter.steering.worded(found, request, facts)[1] == found[1][0]
