@@ -31,7 +31,7 @@ from uncap.models.wording.steering import Candidates
 _LENIENCE, _GUESSING_LENIENCE = (0.78, 0.75), (0.45, 0.1)
 """A later sentence's ordinary words need the first share of the support that the field asks of a caption's. They need
 the second where that gives no second sentence."""
-_ALWAYS_ENOUGH = 0.42  # A field that supports plenty of words asks much of a caption, which has room for few.
+_ALWAYS_ENOUGH = 0.46  # A field that supports plenty of words asks much of a caption, which has room for few.
 _EAGERNESS, _GUESSING_EAGERNESS = 2.0, 3.0
 _NEW_WORD, _BARRED_WORD = 6.0, 0.7
 """In retrieval, a sentence gains the first times the support of each unsaid word, and loses the second for any word
