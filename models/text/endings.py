@@ -39,7 +39,7 @@ def _opening(text: str) -> str:
 
 
 def _is_open(text: str) -> bool:
-    return text.count('"') % 2 == 1 or any(text.count(start) > text.count(stop) for start, stop in _BRACKETS)
+    return text.count('"') % 2 == 1 or any(text.count(pair[0]) > text.count(pair[1]) for pair in _BRACKETS)
 
 
 def _tails(words: Sequence[str]) -> Iterator[Phrase]:

@@ -77,7 +77,7 @@ class SharedCaption(Caption):
 
 def caption_for(caption: Caption, key: str | None) -> Caption:
     """That of the row whose facts have this key. A vocabulary's keywords are the picture's."""
-    if not isinstance(caption, SharedCaption) or key not in caption.variants:
+    if key is None or not isinstance(caption, SharedCaption) or key not in caption.variants:
         return caption
     own = caption.variants[key]
     return own if caption.keywords is None else replace(own, keywords=caption.keywords, tags=caption.tags)

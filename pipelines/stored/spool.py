@@ -38,7 +38,8 @@ def _caption(document: dict[str, Any]) -> Caption:
     document["words"] = [Word(*one) for one in document["words"]]
     if "variants" not in document:
         return Caption(**document)
-    return SharedCaption(**document | {"variants": {key: _caption(one) for key, one in document["variants"].items()}})
+    document["variants"] = {key: _caption(one) for key, one in document["variants"].items()}
+    return SharedCaption(**document)
 
 
 def _rows(file: Path) -> Iterator[tuple[str, str]]:

@@ -56,7 +56,8 @@ def table_to_fill(
         raise InputError("--only-new keeps the captions of --out. Give that, and leave out --overwrite.")
     if source and not options["into"] and not has_headings(shown_columns(source, limits)):
         source = None
-    table = out and FilledTable(source, out, shown, facts, options["only_new"], options["overwrite"], limits)
+    flags = options["only_new"], options["overwrite"]
+    table = FilledTable(source, out, shown, facts, *flags, limits) if out else None
     files = [table.out, table.to_review.file] if table else []
     images = shown.files if isinstance(shown, Listing) else store_files(open_parts(shown.location))
     protect([*inputs, *images], [*files, page])
