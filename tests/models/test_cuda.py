@@ -2,20 +2,25 @@
 
 import copy
 import os
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import distributed
 
+from saved_encoders import save_with_open_clip, save_with_transformers
 from seeded import write_tiny_encoder
 from uncap.cluster import gpus
 from uncap.models.captioners.base import BATCH
 from uncap.models.core.devices import best_device, has_bf16
 from uncap.models.detected.detectors.base import DetectorConfig
+from uncap.models.drafting.corrections import Corrections, Reviewed
 from uncap.models.encoders.base import EncoderConfig
 from uncap.models.images import gpu
 from uncap.models.training import loop
 from uncap.models.vision_models import identify, identify_encoder, load_vision
+from uncap.models.wording.facts import facts_of
+from uncap.models.wording.request import ImageFacts, Request
 from world import MATCHED, SCENES, TRAINED, embedding_of, encoded, guessed, picture
 
 CPU, DEVICE = torch.device("cpu"), best_device()
@@ -26,8 +31,14 @@ pytestmark = pytest.mark.skipif(not ON_GPU and "UNCAP_REHEARSAL" not in os.envir
 only_on_a_gpu = pytest.mark.skipif(not ON_GPU, reason="there is no GPU")
 
 
-@pytest.fixture(params=["owlvit", "detr", "siglip", "clip"])
+@pytest.fixture(params=["owlvit", "detr", "siglip", "clip", "naflex", "chinese_clip", "open_clip"])
 def identity(request, tiny, tmp_path):
+    """Both detectors, and encoders on our own layers, on transformers and on open_clip."""
+    if request.param == "open_clip":
+        pytest.importorskip("open_clip")
+        return identify_encoder(EncoderConfig(weights=str(save_with_open_clip(tmp_path / "encoder"))))
+    if request.param in ("naflex", "chinese_clip"):
+        return identify_encoder(EncoderConfig(weights=str(save_with_transformers(tmp_path, request.param))))
     if request.param == "detr":
         from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
@@ -72,8 +83,9 @@ def test_a_vision_model_reads_and_sees_what_it_does_on_a_cpu(identity):
         alike = torch.cosine_similarity(found.float()[:, None], expected.float(), dim=-1)
         assert alike.amax(dim=1).median() > 0.995
     if ours.role == "encoder":
-        texts = ["a dog", "two cats on a sofa"]
-        assert torch.cosine_similarity(ours.embed(texts).float(), cpu.embed(texts).float()).min() > 0.995
+        texts = ["a dog", "two cats on a sofa", "a text that is too long to be read at once. " * 9]
+        assert torch.cosine_similarity(ours.embed_whole(texts).float(), cpu.embed_whole(texts).float()).min() > 0.995
+        assert torch.equal(ours.piece_vectors(torch.arange(9)), cpu.piece_vectors(torch.arange(9)))
 
 
 @pytest.mark.parametrize("method", TRAINED)
@@ -130,3 +142,21 @@ def test_a_cuda_graph_writes_the_captions_of_a_cpu(method, trained, world, caplo
     found = bundle.to(DEVICE).caption(images) + guessed(bundle, images)
     same = [caption.text == text for caption, text in zip(found, expected, strict=True)]
     assert sum(same) >= 0.95 * len(same) and "without a CUDA graph" not in caplog.text
+
+
+@pytest.mark.parametrize("asked", ["supported words", "paragraph", "facts", "corrections"])
+def test_the_default_says_what_it_does_on_a_cpu(asked, trained):
+    bundle = copy.deepcopy(trained("matched"))
+    images = [{"encoder": embedding_of(scene, 3000 + n)} for n, scene in enumerate(SCENES[::7][:12])]
+    request = Request.of(bundle.recipe.decoding, {"length": "paragraph"} if asked == "paragraph" else {})
+    known = [ImageFacts(facts_of([{"name": "Rex"}])[0])] * len(images) if asked == "facts" else None
+    if asked == "corrections":
+        embeddings = torch.stack([image["encoder"] for image in images])
+        given = [Reviewed(str(n), str(n), "Our {} {}".format(*scene)) for n, scene in enumerate(SCENES[::7][:4])]
+        bundle = replace(bundle, corrections=Corrections(given, embeddings[:4], embeddings.float().mean(dim=0)))
+    expected = bundle.caption(images, request, known)
+    found = bundle.to(DEVICE).caption(images, request, known)
+    same = [(ours, theirs) for ours, theirs in zip(found, expected, strict=True) if ours.text == theirs.text]
+    assert len(same) >= len(images) - 1 and sum(bool(one.text) for one in expected) > len(images) // 2
+    for both in same:
+        torch.testing.assert_close(*([word.support for word in one.words] for one in both), atol=0.01, rtol=0)
