@@ -7,7 +7,6 @@ copies those, so the other shows none.
 import random
 import re
 import tempfile
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -21,9 +20,8 @@ from machine import processor
 from rows import Row, RowRunner
 from scoring import Scorer
 from sets import parser_with_sets, read_sets
-from timing import seconds
+from timing import own_clock, seconds
 from uncap.cluster.storage import Location
-from uncap.models.bundle import Bundle
 from uncap.models.images.decoding import decode
 from uncap.models.metrics.intervals import interval
 from uncap.pipelines.stored.bundles import write_bundle
@@ -56,11 +54,16 @@ class Captioner:
         return [_OPENING.sub("", answer.strip()).partition("\n")[0].partition(". ")[0] for answer in answers]
 
 
-def our_rate(bundle: Bundle, files: Sequence[Path]) -> float:
-    """Images a second from files to captions, in this process, with the model loaded."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_bundle(bundle, Location.of(folder) / "model")
-        return len(files) / seconds(partial(uncap.load(f"{folder}/model").caption, files, guess=True), turns=1)[0]
+def rates(theirs: Captioner, model: Path, files: Sequence[Path], prompts: Sequence[str]) -> str:
+    """From files to captions, in this process and in turns, with both models loaded. It writes one batch."""
+    ours, few = partial(uncap.load(model).caption, files), min(len(prompts), _BATCH)
+    ways = partial(theirs, files[:few], prompts[:few]), ours, partial(ours, guess=True)
+    their_time, *times = seconds(*ways, turns=1, clock=own_clock())
+    their_rate, (rate, guessing) = few / their_time, (len(files) / taken for taken in times)
+    return (
+        f"Images a second on {processor()}, threads: {torch.get_num_threads()}. SmolVLM {their_rate:.2f}, ours "
+        f"{rate:.2f} ({rate / their_rate:.1f}×), and with --guess {guessing:.2f} ({guessing / their_rate:.1f}×)."
+    )
 
 
 def main() -> None:
@@ -69,28 +72,32 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=30)
     parser.add_argument("--prompt", choices=PROMPTS, default="plain")
     parser.add_argument("--dtype", default="float32", help="SmolVLM's; bfloat16 is faster where the processor has it")
+    parser.add_argument("--rates-of", type=Path, metavar="MODEL", help="only time it, beside this trained model")
     arguments, runner = parser.parse_args(), RowRunner()
     theirs, figures = Captioner(arguments.dtype), "{:.3f} ({:.3f} to {:.3f})".format
     for name in arguments.names:
         data, chance = read_sets(arguments)[name], random.Random(0)
-        data.require("encoder")
         scorer, sentences, row = Scorer(data), data.path("sentences").read_text().splitlines(), Row(data, {"seed": 0})
-        captions, *_ = runner.captions(row, scorer)
-        sample = chance.sample(range(len(captions)), arguments.sample)
-        ours, files = np.array(scorer(captions)["each"])[sample], [data.path("test") / scorer.ids[n] for n in sample]
+        sample = chance.sample(range(len(scorer.ids)), arguments.sample)
+        files = [data.path("test") / scorer.ids[n] for n in sample]
         prompts = [PROMPTS[arguments.prompt].format("\n".join(chance.sample(sentences, 3))) for _ in sample]
-        theirs(files[:1], prompts[:1])
-        start = time.perf_counter()
+        if arguments.rates_of:
+            print(f"{name}: {rates(theirs, arguments.rates_of, files, prompts)}", flush=True)
+            continue
+        data.require("encoder")
+        captions, *_ = runner.captions(row, scorer)
+        ours = np.array(scorer(captions)["each"])[sample]
         written = [
             text for at in range(0, len(files), _BATCH) for text in theirs(files[at:][:_BATCH], prompts[at:][:_BATCH])
         ]
-        their_rate, rate = len(files) / (time.perf_counter() - start), our_rate(runner.bundle(row), files)
         # The other images keep their captions, so that CIDEr weighs words by the whole set's references.
         for place, text in zip(sample, written, strict=True):
             captions[place] = text
         each = np.array(scorer(captions)["each"])[sample]
         print(f"{name}: SmolVLM {figures(each.mean(), *interval(each))}, ours {figures(ours.mean(), *interval(ours))}.")
-        print(f"  Images a second: {their_rate:.2f} and {rate:.2f}, or {rate / their_rate:.1f}×, on {processor()}.")
+        with tempfile.TemporaryDirectory() as folder:
+            write_bundle(runner.bundle(row), Location.of(folder) / "model")
+            print(f"  {rates(theirs, Path(folder) / 'model', files, prompts)}")
         print(f"  For example: {' | '.join(written[:4])}", flush=True)
 
 
