@@ -54,7 +54,7 @@ _CEILING = 0.965  # However good the evidence, a few words turn out wrong.
 _EDGE, _RARE_SPREAD = 0.002, 0.7
 _FUNCTION_SHARE = 0.02
 _TELLING_LIFT, _TELLING_ALONG, _TELLING_SUPPORT = 0.5, 0.3, 0.44
-_CALIBRATION_IMAGES, _PLENTY, _STEEPNESS, _STRICTEST = 256, 0.508, 1.6, 0.64
+_CALIBRATION_IMAGES, _PLENTY, _STEEPNESS, _STRICTEST = 256, 0.508, 1.6, 0.66
 _UNCALIBRATED = (
     0.05  # Without training images, hubs and directions are only roughly known, so words need this much more.
 )
