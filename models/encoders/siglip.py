@@ -29,10 +29,12 @@ class _Head:
         query_bias, _, self._value_bias = tower["head.attention.in_proj_bias"].view(3, heads, -1)
         query = (to_query @ tower["head.probe"].flatten() + query_bias) * query_bias.shape[1] ** -0.5
         self._queries = layers.turned(torch.einsum("hd,hdw->hw", query, to_key) * tower["post_layernorm.weight"])
-        self._out, self._up, self._down = (
-            float_step(*(tower.stored[f"head.{name}.{kind}"].to(tower.device, dtype) for kind in ("weight", "bias")))
-            for name in ("attention.out_proj", "mlp.fc1", "mlp.fc2")
-        )
+
+        def step(name: str) -> Callable[[Tensor], Tensor]:
+            weight, bias = (tower.stored[f"head.{name}.{kind}"].to(tower.device, dtype) for kind in ("weight", "bias"))
+            return float_step(weight, bias)
+
+        self._out, self._up, self._down = map(step, ("attention.out_proj", "mlp.fc1", "mlp.fc2"))
 
     def attention(self, normed: Tensor, sizes: Tensor | None) -> Tensor:
         """(batch, n, width) turned and normed states, and how many patches each stands for -> (batch, heads, n)."""

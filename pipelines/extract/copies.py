@@ -24,7 +24,7 @@ class Copies:
         self._store, ids = store, {image.id for image in waiting}
         kept = {name: entry for name, entry in store.entries.items() if name not in ids}
         loose = [image for image in waiting if image.file.local and image.stamp and not image.container]
-        sizes = Counter(_size(one.stamp) for one in (*loose, *kept.values()))
+        sizes = Counter(_size(image.stamp) for image in loose) + Counter(_size(entry.stamp) for entry in kept.values())
         suspects = [image for image in loose if sizes[_size(image.stamp)] > 1]
         if sum(max(int(_size(image.stamp)), _LEAST_A_FILE) for image in suspects) > _MOST_READ:
             suspects = []
