@@ -137,7 +137,8 @@ class Prepared:
         """With as many as its recipe keeps, and the word support that is learned from them."""
         images = self.embeddings.images if self.embeddings else None
         bundle = replace(bundle, datastore=self.datastore(bundle.recipe)).with_word_support(images)
-        bundle = replace(bundle.with_order(self.text.corpus.texts), pairs=self._pairs if bundle.lexicon else None)
+        keeps_images = bundle.lexicon and bundle.recipe.reranking.expansion
+        bundle = replace(bundle.with_order(self.text.corpus.texts), pairs=self._pairs if keeps_images else None)
         return bundle if bundle.recipe.reranking.sentences else bundle.without_sentences()
 
     @cached_property

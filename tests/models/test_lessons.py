@@ -135,6 +135,14 @@ def test_pairs_teach_as_corrections_do_and_stay_out_of_an_exported_model(shop, w
     assert "pairs.json" in bundle_files(bundle) and "pairs.json" not in bundle_files(exported(bundle, True, []))
 
 
+@pytest.mark.parametrize("setting", ["reranking.expansion", "reranking.sentences"])
+def test_a_model_that_is_to_keep_no_images_or_no_text_keeps_no_pairs(setting, world):
+    files = {"sentences": world.sentences, "pairs": world.pairs}
+    recipe, prepared = world.prepare("matched", **files)
+    assert prepared.assemble(recipe, None, {}).pairs
+    assert not prepared.assemble(recipe.with_settings({setting: 0}), None, {}).pairs
+
+
 def test_what_is_predicted_for_a_picture_that_was_left_out_is_a_fit_to_the_others():
     keys = functional.normalize(torch.stack([direction(1) + direction(2 + n) for n in range(12)]))
     errors, ones = keys[:, 1:4].clone(), torch.ones(3)
