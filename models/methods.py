@@ -166,7 +166,7 @@ class MatchedRecipe(Recipe):
     )
     decoding: DecodingConfig = DecodingConfig(beams=24, no_repeat=0)
     reranking: RerankingConfig = RerankingConfig(
-        sentences=50_000,
+        sentences=200_000,
         neighbours=250,
         temperature=3.0,
         guidance=0,

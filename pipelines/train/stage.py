@@ -210,6 +210,7 @@ def _reassembled(older: Bundle, images: TrainingImages, text: Text, recipe: Reci
     scorer = older.grounding.scorer if older.grounding else None
     prepared = prepare(images, text, recipe, cluster=cluster, scorer=scorer)
     bundle = replace(older, recipe=recipe, expansion=prepared.expansion(recipe))
-    if recipe.reranking.sentences != older.recipe.reranking.sentences:
+    ours, theirs = recipe.reranking, older.recipe.reranking
+    if (ours.sentences, ours.expansion > 0) != (theirs.sentences, theirs.expansion > 0):
         bundle = prepared.with_sentences(bundle)
     return prepared.calibrated(bundle)
