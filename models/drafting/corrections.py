@@ -19,8 +19,8 @@ from uncap.models.matching.base import ImageFeatures
 from uncap.models.wording.request import ImageFacts
 
 _SAME_PICTURE = 0.999
-_SAME_UNDER_ITS_PATH = 0.9
-"""One picture's embeddings differ between precisions and releases as much as those of two very like pictures do."""
+_SAME_UNDER_ITS_PATH = 0.95
+"""One picture's embeddings differ between precisions and releases. A product in another colour lies further off."""
 
 
 class Reviewed(NamedTuple):

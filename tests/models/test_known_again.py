@@ -17,8 +17,8 @@ def final(cosine, name):
 
 
 def test_under_its_own_path_a_picture_may_differ_as_much_as_precisions_do():
-    assert [final(0.95, name) for name in ("shirts/red.jpg", "red.jpg", r"D:\shirts\red.jpg")] == ["Our red shirt"] * 3
-    assert final(0.8, "shirts/red.jpg") is None
+    assert [final(0.97, name) for name in ("shirts/red.jpg", "red.jpg", r"D:\shirts\red.jpg")] == ["Our red shirt"] * 3
+    assert final(0.93, "shirts/red.jpg") is None
 
 
 def test_under_another_path_it_must_be_the_very_same():

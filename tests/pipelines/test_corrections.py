@@ -104,12 +104,7 @@ def test_like_images_learn_a_word_from_corrections_and_an_unlike_one_does_not(wo
     ]
     after = corrected(bundle, given, Location.of("c"), [world.embedded.location], {}, Limits())
     like, unlike = after.caption([{"encoder": embedding_of(SCENES[number], 5000)} for number in (7, 112)])
-    assert (
-        "terrier" in like.text
-        and like.confidence < 1
-        and "cat" in unlike.text
-        and "terrier" not in unlike.text
-    )
+    assert "terrier" in like.text and like.confidence < 1 and "cat" in unlike.text and "terrier" not in unlike.text
 
 
 def test_without_an_encoder_a_correction_is_still_final(tiny, tmp_path):
