@@ -44,6 +44,8 @@ class Abridger:
                     return
             elif stop - start > _LONGEST_GAP or stop == len(words) or Kind.DENIAL in kinds[start:stop]:
                 return  # Without its "no", a sentence says the opposite.
+            if not start and kinds[stop] == Kind.FUNCTION:
+                return  # Without its subject, "of the right lung" is no sentence.
             earlier.append(range(max(start, earlier[-1].stop if earlier else 0), stop))
         yield earlier
 

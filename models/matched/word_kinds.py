@@ -28,6 +28,8 @@ _DENIALS = word_set(
     "não sem nenhum nenhuma geen niet zonder inte ingen utan ikke uden nie bez brak не нет без yok değil tidak tanpa "
     "không لا بدون لم ليس לא אין ללא नहीं बिना 不 没 沒 无 無 未"
 )
+# In reports, which deny much, these deny too: "the lungs are clear". Elsewhere they describe, as in "clear water".
+_ALL_IS_WELL, _MANY_DENIALS = word_set("clear intact stable unchanged preserved patent"), 0.1
 _COUNTS = word_set(
     "two three four five six seven eight nine ten eleven twelve zwei drei vier fünf sechs deux trois quatre cinq "
     "dos tres cuatro cinco due tre quattro dois duas três quatro twee drie два две три четыре пять 两 兩 三 四 五 六"
@@ -120,5 +122,8 @@ def kinds_of(words: Sequence[str], sentences: Ragged, capitals: Counter[str], ef
     kinds[_opening_names(sentences, uses)] = Kind.OPENING_NAME
     numbers = torch.tensor([word in _COUNTS or word[0].isdigit() for word in words])
     kinds[numbers & (kinds != Kind.OPENING_NAME)] = Kind.NUMBER
-    kinds[torch.tensor([word in _DENIALS for word in words])] = Kind.DENIAL
+    denials = torch.tensor([word in _DENIALS for word in words])
+    if uses[denials].sum() >= _MANY_DENIALS * len(sentences):
+        denials |= torch.tensor([word in _ALL_IS_WELL for word in words])
+    kinds[denials] = Kind.DENIAL
     return kinds

@@ -200,6 +200,12 @@ def test_kinds_of_word_are_found_in_a_language_that_no_list_knows():
     assert kinds.tolist() == [Kind.FUNCTION, Kind.NAME, Kind.NUMBER, *[Kind.ORDINARY] * 5]
 
 
+@pytest.mark.parametrize(("other", "kind"), [("no", Kind.DENIAL), ("blue", Kind.ORDINARY)])
+def test_clear_is_a_denial_only_among_sentences_that_deny_much(other, kind):
+    sentences = Ragged.of([[0, 1], [2, 0]] * 5)
+    assert kinds_of(["lungs", "clear", other], sentences, Counter(), torch.ones(3))[1] == kind
+
+
 def test_phrasing_by_hand(shop):
     """A run of three that the corpus lacks is barred, and one of four costs 2."""
     lexicon = replace(shop("retrieval").lexicon, kinds=torch.full_like(shop("retrieval").lexicon.kinds, Kind.FUNCTION))
