@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from optuna.trial import FrozenTrial, TrialState
 
 _CHANCE, _FLIPS = 0.1, 4000
-_MORE_WRONG = 0.05
-"""How far the share of wrong words may rise. CIDEr alone would reward a caption for guessing."""
+_MORE_WRONG = 0.1
+"""How far the share of wrong words may rise. CIDEr alone would reward a caption for guessing. Against a single
+reference, a true word that the person did not choose counts as wrong too, so some rise is no fault.
+"""
 STAND_IN_MARGIN = 0.05
 """The share by which a trial must also lead where no real caption judged it. A smaller lead tells nothing there."""
 
