@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from uncap.models.bundle import Bundle
+from uncap.models.bundle import Bundle, Caption
 from uncap.models.core.ragged import Ragged
 from uncap.models.drafting.corrections import Corrections
 from uncap.models.matchers import matcher_called
@@ -89,10 +89,11 @@ class Judge:
         """Empty where the model declines. It is not told the images' names, and has no correction of them."""
         texts: list[str] = []
         for taught, wordings in self.folds or [(None, [Wording()] * len(self.images))]:
-            model, found = replace(bundle, corrections=taught), {}
+            model, found = replace(bundle, corrections=taught), dict[int, Caption]()
             for wording in dict.fromkeys(wordings):
                 places = [place for place, own in enumerate(wordings, len(texts)) if own == wording]
-                request = Request.of(bundle.recipe.decoding, {"guess": self.guess} | wording._asdict())
+                options: Any = {"guess": self.guess} | wording._asdict()
+                request = Request.of(bundle.recipe.decoding, options)
                 found |= dict(zip(places, model.caption([self.images[n] for n in places], request), strict=True))
             texts += [found[place].text for place in sorted(found)]
         return texts

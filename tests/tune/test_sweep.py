@@ -74,7 +74,7 @@ def test_a_sweep_by_corrections_trains_once_finds_what_they_want_and_keeps_them(
     first = read_bundle(Location.of(uncap.sweep(store, world.sentences, out, trials=1, **options)))
     assert "The default settings are kept" in caplog.text and first.recipe.decoding.max_words == 4
     model = read_bundle(Location.of(uncap.sweep(store, world.sentences, out, trials=4, **options)))
-    assert "clearly beats the default" in caplog.text and "without --guess" in (out / "report.html").read_text()
+    assert "clearly beats the default" in caplog.text and "clearly beats" in (out / "report.html").read_text()
     assert model.recipe.decoding.max_words == 24 and "cross-validated" in model.facts["chosen"]
     assert caplog.text.count("Training matched") == 1
     for folder in (out / "model", out / "best"):
