@@ -201,6 +201,7 @@ class ParagraphDrafter(OpeningDrafter):
         elif guessing:
             allowed |= self._of_topics
         else:
+            allowed |= (support.chances >= _ALWAYS_ENOUGH) & likely & (lexicon.kinds == Kind.ORDINARY)
             telling = support.telling | (support.chances == 1)
         allowed[self._marks] = False
         usable = replace(support, allowed=allowed, telling=telling)
