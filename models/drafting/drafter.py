@@ -232,8 +232,8 @@ class Drafter:
         beams = beam_search(self.captioner, conditioning.to(device), decoding, bias, shortlist, guide)
         decode = self.captioner.tokenizer.decode
         found = [[(decode([t for t in b.tokens if t != UNKNOWN]), b.score) for b in image] for image in beams]
-        if not near or conditioning.styles is None:
-            return found
+        if not near or conditioning.styles is None or isinstance(self.captioner.tokenizer, Words):
+            return found  # A tokenizer of whole words writes its own stop.
         endings = (self.endings[style] for style in conditioning.styles.tolist())
         return [[(own.closed(text), score) for text, score in some] for own, some in zip(endings, found, strict=True)]
 
