@@ -21,6 +21,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.counts import table
 from uncap.models.core.ragged import Ragged, even_sample
 from uncap.models.matched.lexicon import Lexicon
 from uncap.models.matched.new_words import NewWords
@@ -62,14 +63,9 @@ def _kernel(keys: Tensor, landmarks: Tensor) -> Tensor:
     return (keys @ landmarks.T).sub_(1).mul_(_SHARPNESS).exp_()
 
 
-def _table(rows: Ragged, size: int, values: Tensor | None = None) -> sparse.csr_array:
-    cells = np.ones(len(rows.values), np.float32) if values is None else values.float().numpy()
-    return sparse.csr_array((cells, rows.values.numpy(), rows.offsets.numpy()), (len(rows), size))
-
-
 def _weights(near: Neighbours, sentences: int) -> sparse.csr_array:
     rows = Ragged.where(near.sentences, torch.ones_like(near.sentences, dtype=torch.bool))
-    return _table(rows, sentences, near.weights.flatten())
+    return table(rows, sentences, near.weights.flatten())
 
 
 def _scaled(errors: Tensor, shares: Tensor, confirmed: Tensor) -> Tensor:
@@ -95,7 +91,7 @@ class Vocabulary:
 
     def holders(self) -> sparse.csr_array:
         """(sentences, terms)."""
-        first, *rest = (_table(part, len(self.numbers)) for part in self._parts)
+        first, *rest = (table(part, len(self.numbers)) for part in self._parts)
         return sum(rest, first)
 
     def held(self, examples: Sequence[Example]) -> sparse.csr_array:
@@ -103,7 +99,7 @@ class Vocabulary:
         counts = [Counter(t for text in one.captions for t in terms_of(affirmed(split(text)))) for one in examples]
         rows = Ragged.of(map(self.numbered, counts))
         shares = [n / len(one.captions) for one, some in zip(examples, counts, strict=True) for n in some.values()]
-        return _table(rows, len(self.numbers), torch.tensor(shares))
+        return table(rows, len(self.numbers), torch.tensor(shares))
 
 
 @dataclass(frozen=True)

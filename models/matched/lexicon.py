@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.counts import table, together
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.saved import Saved
 from uncap.models.matched.matcher import LOGIT_SCALE, EmbeddingMatcher
@@ -79,13 +78,10 @@ def _distinct(sentences: Ragged, size: int) -> Ragged:
 def _regression(bags: Ragged, size: int, targets: Tensor) -> Tensor:
     """(size, width): what each of the first `size` words adds to the (sentences, width) targets."""
     kept = bags.keep(bags.values < size)
-    table = sparse.csr_array(
-        (np.ones(len(kept.values), np.float32), kept.values.numpy(), kept.offsets.numpy()), (len(bags), size)
-    )
-    gram = torch.from_numpy((table.T @ table).toarray())
+    gram = together(kept, size)
     gram -= torch.outer(gram.diagonal(), gram.diagonal() / len(bags))
     gram.diagonal().add_(_RIDGE)
-    sums = torch.from_numpy(table.T @ (targets - targets.mean(dim=0)).numpy())
+    sums = torch.from_numpy(table(kept, size).T @ (targets - targets.mean(dim=0)).numpy())
     return torch.cholesky_solve(sums, torch.linalg.cholesky(gram))
 
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.counts import together
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.saved import Saved
 from uncap.models.matched.lexicon import SHARED, Lexicon
@@ -27,18 +26,6 @@ _SELDOM_TOGETHER, _LESS_TOGETHER, _PRIOR = 0.3, 0.8, 1.0
 _REACH = 2
 _MORE_REPEATED, _LEAST_RATE, _REUSED = 3.0, 0.01, 0.06
 _TENSORS = ("alike", "lifts", "repeats")
-
-
-def table(rows: Ragged, size: int) -> sparse.csr_array:
-    """(rows, size): how often each row has each value."""
-    ones = np.ones(len(rows.values), np.float32)
-    return sparse.csr_array((ones, rows.values.numpy(), rows.offsets.numpy()), (len(rows), size))
-
-
-def together(rows: Ragged, size: int) -> Tensor:
-    """(size, size): how often two values are in one row."""
-    counts = table(rows, size)
-    return torch.from_numpy((counts.T @ counts).toarray())
 
 
 def _likeness(neighbours: Tensor) -> Tensor:

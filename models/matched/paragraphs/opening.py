@@ -10,11 +10,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from uncap.models.core.counts import table
 from uncap.models.drafting.corrections import Corrections
 from uncap.models.drafting.drafter import Draft, Retrieved, Word
 from uncap.models.matched.drafting import UNSUPPORTED
 from uncap.models.matched.padding import UnpaddedDrafter
-from uncap.models.matched.paragraphs.kinship import table
 from uncap.models.matched.paragraphs.order import Form, Order
 from uncap.models.matched.paragraphs.statements import Statement
 from uncap.models.matched.support import Support

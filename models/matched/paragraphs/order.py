@@ -17,10 +17,10 @@ from scipy.special import bdtr, pdtr
 from torch import Tensor
 from torch.nn import functional
 
+from uncap.models.core.counts import together
 from uncap.models.core.ragged import Ragged
 from uncap.models.core.saved import Saved
 from uncap.models.matched.lexicon import SHARED, Lexicon
-from uncap.models.matched.paragraphs.kinship import together
 from uncap.models.matched.paragraphs.statements import Statement
 from uncap.models.matched.word_kinds import Kind
 from uncap.models.matching.datastore import SentenceDatastore
