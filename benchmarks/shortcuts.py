@@ -16,6 +16,7 @@ from rows import Row, RowRunner, train
 from scoring import Scorer, lead
 from sets import DataSet, parser_with_sets, read_sets
 from uncap.models.core.config import digest
+from uncap.models.core.devices import Precision
 from uncap.models.core.weights import remembered
 from uncap.models.images.decoding import decode
 from uncap.models.vision.base import VisionIdentity
@@ -27,8 +28,8 @@ _PART = 500
 
 
 class Exact:
-    def __init__(self, identity: VisionIdentity) -> None:
-        self._encoder = load_encoder(identity, "fp32")
+    def __init__(self, identity: VisionIdentity, precision: Precision) -> None:
+        self._encoder = load_encoder(identity, precision)
 
     def _in_parts(self, items: Sequence[str], embed: Callable[[Sequence[str]], Tensor]) -> Tensor:
         def kept(part: Sequence[str]) -> Tensor:

@@ -168,7 +168,8 @@ class MatchedRecipe(Recipe):
     reranking: RerankingConfig = RerankingConfig(
         sentences=200_000,
         neighbours=250,
-        temperature=3.0,
+        temperature=1.5,
+        discount=1.0,
         guidance=0,
         shortlist=256,
         weight=10.0,

@@ -253,7 +253,7 @@ class Drafter:
     def _rerank(self, found: Sequence[Candidates], near: Neighbours) -> tuple[list[Candidates], list[dict[str, float]]]:
         """Also gives each text's agreement with its neighbours."""
         texts, config = [[text for text, _ in candidates] for candidates in found], self.reranking
-        votes, unsupported = self.reranker.votes(texts, near)
+        votes, unsupported = self.reranker.votes(texts, near, config.discount)
         if not self.captioner:
             own = votes.argmax(dim=2, keepdim=True)
             votes.scatter_(2, own, _OWN_VOTE * votes.gather(2, own))

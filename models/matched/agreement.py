@@ -18,6 +18,7 @@ from torch.nn import functional
 from uncap.models.core.ragged import Ragged
 from uncap.models.matching.datastore import Neighbours
 from uncap.models.metrics.cider import ORDERS
+from uncap.models.search.consensus import discounted
 from uncap.models.search.shortlist import Shortlist
 from uncap.models.text.vocabulary import END
 
@@ -71,7 +72,7 @@ class _Expected(NamedTuple):
     usual: Tensor
 
     @classmethod
-    def of(cls, order: _Order, near: Neighbours, base: int) -> _Expected:
+    def of(cls, order: _Order, near: Neighbours, base: int, discount: float) -> _Expected:
         held, norms = order.held.take(near.sentences.flatten()), order.norms[near.sentences]
         owners = held.owners()
         numbers = _numbers(owners // near.sentences.shape[1], order.runs[held.values], base)
@@ -79,6 +80,8 @@ class _Expected(NamedTuple):
         cells, zeros = (places[:-1],), torch.zeros(len(numbers))
         weights = zeros.index_put(cells, order.weights[held.values])
         shares = zeros.index_put(cells, (near.weights / norms).flatten()[owners], accumulate=True)
+        totals, squares = (zeros.index_put(cells, near.weights.flatten()[owners] ** n, True) for n in (1, 2))
+        shares *= discounted(totals, squares, discount)
         last_tokens = zeros.long().index_put_(cells, order.runs[held.values, -1])
         return cls(numbers, last_tokens, weights, weights * shares, (norms.square() * near.weights).sum(dim=1))
 
@@ -90,8 +93,8 @@ class Agreement:
         self._base, self._lengths = vocabulary | 1, sentences.lengths()
         self._orders = [_Order.of(sentences, length, self._base) for length in range(1, ORDERS + 1)]
 
-    def guide(self, near: Neighbours, weight: float) -> AgreementGuide:
-        expected = [_Expected.of(order, near, self._base) for order in self._orders]
+    def guide(self, near: Neighbours, weight: float, discount: float = 0) -> AgreementGuide:
+        expected = [_Expected.of(order, near, self._base, discount) for order in self._orders]
         lengths = (self._lengths[near.sentences] * near.weights).sum(dim=1)
         return AgreementGuide(expected, lengths, self._base, math.log(len(self._lengths)) ** 2, weight * 10 / ORDERS)
 

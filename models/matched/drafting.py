@@ -148,8 +148,9 @@ class MatchedDrafter(Drafter):
         return Agreement(self.reranker.tokens, len(self.captioner.tokenizer))
 
     def _guide(self, batch: Retrieved) -> Guide | None:
-        config = self.reranking
-        agreement = self._agreement.guide(batch.voters, config.agreement) if batch.voters and config.agreement else None
+        config, agreement = self.reranking, None
+        if batch.voters and config.agreement:
+            agreement = self._agreement.guide(batch.voters, config.agreement, config.discount)
         if not (agreement or config.repetition):
             return None
         return GuessGuide(config.repetition * self._writer.repeats, agreement, self.phrasing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +19,9 @@ from uncap.models.text.words import is_unspaced, split
 
 _LEAST_UNSAID = -5.0
 _OUT_OF_REACH = 8.0
+_CLOSED, _OPEN_PHRASE = 0.3, 5.0
+"""A phrase is open if the chance of a stop or a function word after it is under the first. Closing it all the same
+costs the second, times the log of how far under."""
 
 
 def garbled_under(length: int) -> float:
@@ -50,6 +54,8 @@ class Speller:
             for some, whole in zip(held, self._whole.tolist(), strict=True)
         )
         self._inside = inside.values, inside.owners()
+        self.stops = torch.tensor([not some for some in held])
+        self.joining = self.stops | (self.starting(~lexicon.content[None] * 1.0)[0] > 0)
 
     def _marked(self, links: tuple[Tensor, Tensor], values: Tensor) -> Tensor:
         """(images, words) values -> (images, tokens), the greatest among each token's linked words, or else 0."""
@@ -72,13 +78,11 @@ class Speller:
 
 @dataclass(frozen=True)
 class SupportGuide:
-    """first, again: (images, tokens), what a beam gains by each token's first use and by a later one; -inf if barred.
-    opening: (tokens,), the mask of those that start an opening name.
-    """
+    """first, again: (images, tokens), what a beam gains by each token's first use and by a later one; -inf if barred."""
 
     first: Tensor
     again: Tensor
-    opening: Tensor
+    speller: Speller
     phrasing: Phrasing
 
     @classmethod
@@ -86,19 +90,28 @@ class SupportGuide:
         """From the (images, words) mask and gains of a first use, and the (words,) gains of a later one."""
         barred = ~speller.allowed(allowed)
         first, again = (torch.where(barred, -torch.inf, speller.starting(some)) for some in (gains, repeats[None]))
-        return cls(first, again, speller.opening, phrasing)
+        return cls(first, again, speller, phrasing)
 
     def __call__(self, scores: Tensor, tokens: Tensor, among: Shortlist, images: Tensor) -> None:
         listed, places, written = among.tokens.cpu(), among.places.cpu(), tokens.cpu()
         first, again = (gains[images.cpu()].gather(1, listed)[:, None] for gains in (self.first, self.again))
         change = torch.where(_used(written, places, scores.shape), again, first)
         change -= self.phrasing.step_costs(written, places, scores.shape[2])
-        if not tokens.shape[2] and self.opening.any():
+        if tokens.shape[2]:
+            change -= self._open_phrase_costs(scores.cpu(), listed)
+        elif self.speller.opening.any():
             # Saying no name is as likely as saying any of those that the picture does not support.
-            unsaid = (self.opening[listed][:, None] & first.isinf()).to(scores.device)
+            unsaid = (self.speller.opening[listed][:, None] & first.isinf()).to(scores.device)
             scores[..., WITHHELD] = scores.masked_fill(~unsaid, -torch.inf).logsumexp(dim=2).clamp(min=_LEAST_UNSAID)
             change[..., WITHHELD] = 0
         scores += change.to(scores.device)
+
+    def _open_phrase_costs(self, scores: Tensor, listed: Tensor) -> Tensor:
+        """Where its noun is barred, a caption would stop at "has a very short". Every run of that is in the corpus, and
+        a stop is as unlikely after "this bird is brown". But there the captioner expects "and", and here only a noun.
+        """
+        closed = (scores.exp() @ self.speller.joining[listed][..., None].float()).clamp_(min=1e-9)
+        return _OPEN_PHRASE * (math.log(_CLOSED) - closed.log()).clamp_(min=0) * self.speller.stops[listed][:, None]
 
     def least(self, finished: Tensor, length: int) -> Tensor:
         return finished.clamp(min=garbled_under(length)) - _OUT_OF_REACH

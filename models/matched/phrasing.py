@@ -42,7 +42,8 @@ def _nameless(sentences: _Sourced, lexicon: Lexicon, name_in: Callable[[Sequence
 
 
 def _thinned(sentences: _Sourced, lexicon: Lexicon) -> _Sourced:
-    """Titles and lists, which have hardly a function word, each without one word. Any but the last can go.
+    """Titles and lists, which have hardly a function word, each without one word. Any but the last can go,
+    unless it stands next to a function word: "a and white".
 
     Not so in a script without spaces, whose "words" are only characters.
     """
@@ -53,7 +54,8 @@ def _thinned(sentences: _Sourced, lexicon: Lexicon) -> _Sourced:
     for source, text in sentences[:: len(sentences) // _THINNED + 1]:
         kinds = lexicon.kinds_in(words := split(text))
         after_name = max((place + 1 for place, kind in enumerate(kinds) if kind == Kind.OPENING_NAME), default=0)
-        places = (place for place in range(after_name, len(kinds) - 1) if kinds[place] == Kind.ORDINARY)
+        free = (n for n in range(after_name, len(kinds) - 1) if Kind.FUNCTION not in kinds[max(0, n - 1) : n + 2])
+        places = (place for place in free if kinds[place] == Kind.ORDINARY)
         found += [
             (source, without(text, [range(place, place + 1)])) for place in places if not is_unspaced(words[place])
         ]

@@ -20,6 +20,15 @@ from uncap.models.metrics.cider import ORDERS, Cider, grams_of, length_penalty
 _SUPPORTED = 0.1
 
 
+def discounted(totals: Tensor, squares: Tensor, discount: float) -> Tensor:
+    """The share of each n-gram's weight that counts, from the sums of its holders' weights and of their squares.
+
+    A search picks the n-grams that are overrated by chance, and those are the ones that few sentences hold. So each
+    loses this many holders, as in absolute discounting.
+    """
+    return (1 - discount * squares / totals.square().clamp(min=1e-20)).clamp(min=0)
+
+
 @dataclass(frozen=True)
 class _Grams:
     """distinct: the n-grams of some sentences, sorted. The rest have an entry for each use of one, by sentence.
@@ -74,7 +83,7 @@ class Consensus:
         sizes = torch.bincount(grams.owners, minlength=len(sentences))
         self._features = Ragged.with_lengths(self._first[grams.kinds] + grams.repeats, sizes)
 
-    def __call__(self, candidates: Ragged, neighbours: Tensor, weights: Tensor) -> Votes:
+    def __call__(self, candidates: Ragged, neighbours: Tensor, weights: Tensor, discount: float = 0) -> Votes:
         """As many candidates for each image, of which some may be empty, and (images, k) numbers and weights."""
         (images, k), grams = neighbours.shape, _Grams.of(candidates)
         each = len(candidates) // images
@@ -96,12 +105,14 @@ class Consensus:
         places = self._features.places(neighbours.flatten())
         starts = torch.arange(0, images * stride, stride).repeat_interleave(places.offsets[::k].diff())
         theirs = row_of.index_select(0, starts + slot_of.index_select(0, self._features.values[places.values]))
+        each_use = weights.flatten().repeat_interleave(places.lengths())
+        held, squares = (torch.bincount(theirs, some, len(table)) for some in (each_use, each_use.square()))
+        table *= discounted(held, squares, discount)[:, None]
         values = self._values.index_select(0, places.values)
         overlap = functional.embedding_bag(theirs, table, places.offsets[:-1], mode="sum", per_sample_weights=values)
         gaps = candidates.lengths().view(images, each, 1) - self._lengths[neighbours][:, None]
         cider = 10 / ORDERS * overlap.view(images, k, each).mT * length_penalty(gaps)
 
-        held = torch.bincount(theirs, weights.flatten().repeat_interleave(places.lengths()), minlength=len(table))
         shares = torch.zeros(len(shared)).masked_scatter_(shared, held[rows + 1])
         lacking = (1 - shares / _SUPPORTED).clamp(min=0) * ((grams.orders == 0) & (grams.repeats == 0))
         return Votes(cider, torch.bincount(grams.owners, lacking, minlength=len(candidates)).view(images, each))

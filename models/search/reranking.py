@@ -85,12 +85,12 @@ class Reranker:
         )
         return ((uses + _STYLE_SMOOTHING) / (usual + _STYLE_SMOOTHING)).log() * (1 - uses.square()).clamp(min=0)
 
-    def votes(self, candidates: Sequence[Sequence[str]], neighbours: Neighbours) -> Votes:
+    def votes(self, candidates: Sequence[Sequence[str]], neighbours: Neighbours, discount: float = 0) -> Votes:
         """On each image's candidates, which are padded to one number."""
         most = max(1, *map(len, candidates))
         texts = (text for some in candidates for text in (*some, *[""] * (most - len(some))))
         words = Ragged.of(map(self._vocabulary.encode, map(split, texts)))
-        votes = self.consensus(words, neighbours.sentences, neighbours.weights)
+        votes = self.consensus(words, neighbours.sentences, neighbours.weights, discount)
         # Texts of a word or two have no longer n-grams to share, so CIDEr would never let them agree in full.
         longer = words.lengths().view(-1, most, 1).maximum(self._words.lengths()[neighbours.sentences][:, None])
         return votes._replace(cider=votes.cider * torch.where(longer < 3, ORDERS / longer.clamp(min=1), 1))

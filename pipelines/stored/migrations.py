@@ -44,6 +44,7 @@ ADDED: dict[str, Any] = {
     "reranking.expansion": 0.0,
     "reranking.caution": 0.0,
     "reranking.agreement": 0.0,
+    "reranking.discount": 0.0,
     "reranking.repetition": 0.0,
     "reranking.expansion_if_shared": False,
 }
