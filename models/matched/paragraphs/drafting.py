@@ -28,11 +28,11 @@ from uncap.models.wording.options import Length
 from uncap.models.wording.request import ImageFacts, Request
 from uncap.models.wording.steering import Candidates
 
-_LENIENCE, _GUESSING_LENIENCE = (0.78, 0.75), (0.45, 0.1)
+_LENIENCE, _GUESSING_LENIENCE = (0.86, 0.82), (0.45, 0.1)
 """A later sentence's ordinary words need the first share of the support that the field asks of a caption's. They need
 the second where that gives no second sentence."""
 _ALWAYS_ENOUGH = 0.46  # A field that supports plenty of words asks much of a caption, which has room for few.
-_EAGERNESS, _GUESSING_EAGERNESS = 2.0, 3.0
+_EAGERNESS = 3.0
 _NEW_WORD, _BARRED_WORD = 6.0, 0.7
 """In retrieval, a sentence gains the first times the support of each unsaid word, and loses the second for any word
 that may not be written."""
@@ -141,9 +141,8 @@ class ParagraphDrafter(OpeningDrafter):
         elif stuck := [row for row, one in enumerate(going) if one.paragraph.failures and not revising]:
             for row, support in zip(stuck, self._beyond([going[row] for row in stuck], features, request), strict=True):
                 supports[row] = support
-        eagerness = _GUESSING_EAGERNESS if request.options["guess"] else _EAGERNESS
         narrowed = [
-            one.paragraph.narrowed(self._usable(one, support, request), eagerness, revising)
+            one.paragraph.narrowed(self._usable(one, support, request), _EAGERNESS, revising)
             for one, support in zip(going, supports, strict=True)
         ]
         bias = self._towards(narrowed, supports) if bias is None else bias
