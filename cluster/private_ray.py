@@ -80,6 +80,20 @@ def refusal_of(group: Any) -> int | None:
     return None
 
 
+def drop_idle_cleaner(trainer: Any) -> None:
+    """Ray Train starts a process that watches its controller through the dashboard. On a cluster without one, that
+    looks for it for 40 seconds and dies, and a training that ends sooner waits 12 seconds for it to stop.
+    """
+    with suppress(*_GONE):
+        names = pkgutil.resolve_name("ray._private.ray_constants")
+        look_up = pkgutil.resolve_name("ray.experimental.internal_kv:_internal_kv_get")
+        if not look_up(names.DASHBOARD_ADDRESS, namespace=names.KV_NAMESPACE_DASHBOARD):
+            usual = trainer._create_default_callbacks
+            trainer._create_default_callbacks = lambda: [
+                one for one in usual() if type(one).__name__ != "PlacementGroupCleanerCallback"
+            ]
+
+
 def optuna_trial(searcher: Any, trial_id: str) -> Any:
     """The trial of its study that an OptunaSearch runs under this id."""
     if not hasattr(searcher, "_ot_trials"):

@@ -27,6 +27,7 @@ from uncap.cluster.errors import Unavailable
 from uncap.cluster.gpus import claim_gpus
 from uncap.cluster.outages import Outage
 from uncap.cluster.preflight import check_new_nodes
+from uncap.cluster.private_ray import drop_idle_cleaner
 from uncap.cluster.resources import Workers, await_room
 from uncap.cluster.storage import Location
 
@@ -150,6 +151,7 @@ def _fit(
                 name=name, storage_path=folder, failure_config=ray.train.FailureConfig(controller_failure_limit=1)
             ),
         )
+        drop_idle_cleaner(trainer)
         try:
             outcome: list[str] | Exception = trainer.fit().return_value
         except SystemExit:  # Ray Train answers Ctrl-C by exiting with status 0.

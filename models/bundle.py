@@ -175,6 +175,10 @@ class Bundle:
 
     def calibrated(self, images: Sequence[Features]) -> Bundle:
         """With its confidence calibrated on these images of its field. It needs no caption of them."""
+        if self.lexicon and images:  # Word support gives the confidence, so nothing need be written.
+            parts = (stacked(images[part], self.vision) for part in batches(len(images), BATCH, _CPU))
+            familiarity = torch.cat([self.drafter.familiarity(part) for part in parts])
+            return replace(self, calibration=Calibration.of(torch.stack([0 * familiarity, familiarity], dim=1)))
         sentences = replace(self, corrections=None, pairs=None, order=None)
         drafts = sentences.draft(images, Request.of(self.recipe.decoding, {"guess": True}))
         return replace(self, calibration=Calibration.of(torch.tensor([d.signals for d in drafts if d.candidates])))

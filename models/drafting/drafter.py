@@ -112,6 +112,12 @@ class Drafter:
         if len(self.datastore):
             _ = self.reranker, self.endings
 
+    @torch.inference_mode()
+    def familiarity(self, features: Features) -> torch.Tensor:
+        """How well their best sentences fit the images that show anything."""
+        own = ImageFeatures(features, self.namer.grounding if self.namer else None)
+        return self.datastore.neighbours(self._blended(own), self.reranking).familiarity[own.visible]
+
     def _retrieved(self, features: Features, request: Request, known: Sequence[ImageFacts]) -> Retrieved:
         style, grounding = self.steering.style(request), self.namer.grounding if self.namer else None
         own = ImageFeatures(features, grounding, self.steering.bias(request, known))

@@ -213,14 +213,14 @@ class Layers:
         """Of turned states."""
         return _norm(states, self._shape.epsilon, self._rotation is not None)
 
-    def _attention(self, qkv: Tensor, sizes: Tensor | None) -> Tensor:
-        """(batch, n, 3 × width) -> (batch, n, width). A token that stands for several counts as many."""
-        parts, causal = qkv.unflatten(2, (3, self._shape.heads, -1)).permute(2, 0, 3, 1, 4), self._shape.causal
-        bias = None if sizes is None else sizes.double().log().to(qkv.dtype)[:, None, None]
-        if self._rotation is not None and qkv.dtype == torch.bfloat16 and not causal:
+    def _attention(self, parts: Tensor, sizes: Tensor | None) -> Tensor:
+        """(3, batch, heads, n, each) -> (batch, n, width). A token that stands for several counts as many."""
+        causal = self._shape.causal
+        bias = None if sizes is None else sizes.double().log().to(parts.dtype)[:, None, None]
+        if self._rotation is not None and parts.dtype == torch.bfloat16 and not causal:
             mixed = _attention_by_products(parts, bias)
         else:
-            with for_changing_lengths(qkv.device) if causal else nullcontext():
+            with for_changing_lengths(parts.device) if causal else nullcontext():
                 mixed = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], bias, is_causal=causal)
         return mixed.transpose(1, 2).flatten(2)
 
@@ -232,19 +232,20 @@ class Layers:
         """
         sizes = None
         for number, (attend, mix, up, down) in enumerate(self._layers):
-            mixed = self._attention(attend(states), sizes)
+            parts = attend(states).unflatten(2, (3, self._shape.heads, -1)).permute(2, 0, 3, 1, 4)
+            mixed = self._attention(parts, sizes)
             if read is not None and number == self._shape.layers - 1:
                 rows = torch.arange(len(read), device=read.device)
                 states, mixed = states[rows, read, None], mixed[rows, read, None]
             states += mix(mixed)
             if merging and number in merging.kept:
-                states, sizes = merging(number, states, sizes)
+                states, sizes = merging(number, states, sizes, parts)
             states += down(up(states))
         return states, sizes
 
-    def __call__(self, tokens: Tensor, read: Tensor | None = None) -> Tensor:
+    def __call__(self, tokens: Tensor, read: Tensor | None = None, merging: Merging | None = None) -> Tensor:
         """(batch, n, width) -> the same; or with the (batch,) places to `read`, (batch, width) for less work."""
-        states, _ = self.run(tokens.clone() if self._rotation is None else apart(self.turned)(tokens), read)
+        states, _ = self.run(tokens.clone() if self._rotation is None else apart(self.turned)(tokens), read, merging)
         return self.turned_back(states if read is None else states[:, 0])
 
 

@@ -1,9 +1,9 @@
 """SigLIP, and SigLIP 2 at a fixed resolution: attention pools the patches, and a sentence is read at its last place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -11,13 +11,26 @@ from torch import Tensor
 
 from uncap.models.core.checkpoints import checksum
 from uncap.models.encoders.layers import Layers, activate, apart, beside_integers, float_step
-from uncap.models.encoders.merging import Merging
+from uncap.models.encoders.merging import Merging, attention_received
 from uncap.models.encoders.towers import Tower
 from uncap.models.encoders.two_towers import TwoTowers
 
 _TOWER = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-MERGES = {"43a99d479272578b+e4a0b2803844c9f4": {5: 168, 6: 140, 7: 116, 9: 88}}  # siglip2-base-patch16-224
-"""By the checksum of a model on which it was measured: the layers that merge tokens in int8, and how many they keep."""
+_STEP = 4  # Sentences that keep as many tokens share a batch.
+
+
+class Merges(NamedTuple):
+    """image: the layers that merge, and how many tokens they keep.
+    text_layer: the one that merges a padded sentence. It keeps as many tokens as the sentence has, and `spare` more.
+    """
+
+    image: Mapping[int, int]
+    text_layer: int
+    spare: int
+
+
+MERGES = {"43a99d479272578b+e4a0b2803844c9f4": Merges({5: 168, 6: 140, 7: 116, 9: 88}, 1, 23)}
+"""How tokens are merged in int8, by the checksum of a model on which it was measured: siglip2-base-patch16-224."""
 
 
 class _Head:
@@ -101,9 +114,28 @@ class Siglip(TwoTowers):
         return _Head(self.vision, self.image_layers, beside_integers() if self.dtype == torch.int8 else torch.float32)
 
     @cached_property
+    def _merges(self) -> Merges | None:
+        return MERGES.get(checksum(self.folder)) if self.dtype == torch.int8 else None
+
+    @cached_property
     def _merging(self) -> Merging | None:
-        kept = MERGES.get(checksum(self.folder)) if self.dtype == torch.int8 else None
-        return Merging(kept, self.image_layers.norm, self._head.attention) if kept else None
+        def pooled(normed: Tensor, sizes: Tensor, _: Tensor) -> Tensor:
+            return self._head.attention(normed[None], sizes[None])[0]
+
+        return Merging(self._merges.image, self.image_layers.norm, pooled) if self._merges else None
+
+    def _tokens_kept(self, sentences: Sequence[str]) -> list[int | None]:
+        if not self._merges:
+            return super()._tokens_kept(sentences)
+        counts = (self.pieces(sentences).lengths() + self._merges.spare + _STEP - 1) // _STEP * _STEP
+        return [count if count < self.text.config["max_position_embeddings"] else None for count in counts.tolist()]
+
+    def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
+        """The padding is where the tower works a sentence out, so it cannot be dropped. But much of it is alike."""
+        if not (kept and self._merges):
+            return super()._text_states(tokens, read, kept)
+        merging = Merging({self._merges.text_layer: kept}, self.text_layers.norm, attention_received, last_apart=True)
+        return self.text_layers(tokens, torch.full_like(read, kept - 1), merging)
 
     def _image_vectors(self, pixels: Tensor) -> Tensor:
         states, sizes = self.image_layers.run(self._entrance(self._patches(pixels)), merging=self._merging)

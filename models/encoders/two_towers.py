@@ -3,6 +3,7 @@
 import math
 import re
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.resources import files
@@ -177,16 +178,28 @@ class TwoTowers(PublishedEncoder):
     def embed(self, sentences: Sequence[str]) -> Tensor:
         if not sentences:
             return torch.empty(0, self.width, dtype=torch.float16)
-        layers, most = self.text_layers, 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
-        size = min(most, math.ceil(len(sentences) / at_once(self.device)))
+        _, most = self.text_layers, 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
+        size, kept = min(most, math.ceil(len(sentences) / at_once(self.device))), self._tokens_kept(sentences)
+        alike = defaultdict[int | None, list[int]](list)
+        for row, count in enumerate(kept):
+            alike[count].append(row)
+        batches = [rows[start : start + size] for rows in alike.values() for start in range(0, len(rows), size)]
 
         @torch.inference_mode()
-        def vectors(start: int) -> Tensor:
-            states = layers(*self._text_tokens(sentences[start : start + size]))
+        def vectors(rows: list[int]) -> Tensor:
+            states = self._text_states(*self._text_tokens([sentences[row] for row in rows]), kept[rows[0]])
             return self._text_vectors(self.text.norm("final_layer_norm", states)).cpu()
 
-        found = side_by_side(vectors, range(0, len(sentences), size), self.device)
-        return self._unit(torch.cat(found)).half()
+        batches.sort(key=len, reverse=True)  # So that the threads end together.
+        found = torch.cat(side_by_side(vectors, batches, self.device))
+        return self._unit(found[torch.tensor([row for rows in batches for row in rows]).argsort()]).half()
+
+    def _tokens_kept(self, sentences: Sequence[str]) -> list[int | None]:
+        """How many each one's are merged into, if they are."""
+        return [None] * len(sentences)
+
+    def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
+        return self.text_layers(tokens, read)
 
     @classmethod
     @abstractmethod

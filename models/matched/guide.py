@@ -78,7 +78,7 @@ class Speller:
 
 @dataclass(frozen=True)
 class SupportGuide:
-    """first, again: (images, tokens), what a beam gains by each token's first use and by a later one; -inf if barred."""
+    """first, again: (images, tokens), a beam's gain by each token's first use and by a later one; -inf if barred."""
 
     first: Tensor
     again: Tensor

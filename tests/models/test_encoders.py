@@ -76,7 +76,7 @@ def merged(tmp_path, monkeypatch):
         tower = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3, "num_attention_heads": 2}
         weights = changed(write_encoder(tmp_path, "siglip", tower, {"image_size": 32, "patch_size": 8}), change)
         identity = identify_encoder(EncoderConfig(weights=str(weights)))
-        monkeypatch.setitem(siglip.MERGES, identity.checksum, {0: 10, 1: 4})
+        monkeypatch.setitem(siglip.MERGES, identity.checksum, siglip.Merges({0: 10, 1: 4}, 0, 8))
         return identity
 
     return make
