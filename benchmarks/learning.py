@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from paragraphs import findings as named_findings
 from rows import Row, RowRunner
 from scoring import Scorer, area_under_curve
 from sets import DataSet, parser_with_sets, read_sets
@@ -88,7 +89,7 @@ def gains(data: DataSet, seeds: int) -> None:
 
 
 def findings(data: DataSet) -> None:
-    """A picture's score is how little the model expects a denial, such as "normal". No label is learned from."""
+    """A picture's score is the support of the words that name a finding. No label is learned from."""
     pool, parts, labels = Pool(data), data.parts("test", "encoder"), abnormal(data.path("labels"))
     bundle = RowRunner().bundle(Row(data, {"method": "retrieval"}))
     seen = ImageFeatures.embedded(torch.stack([torch.as_tensor(one["encoder"]) for one in parts.features()]))
@@ -96,7 +97,8 @@ def findings(data: DataSet) -> None:
         drafter = pool.corrected(bundle, rows).drafter
         assert isinstance(drafter, MatchedDrafter)
         supports = drafter.support(seen, drafter.lessons(Request.of(bundle.recipe.decoding)))
-        scores = [-float(one.chances[one.lexicon.kinds == Kind.DENIAL].sum()) for one in supports]
+        named = torch.tensor([bool(named_findings(word)[0]) for word in drafter.support.lexicon.words])
+        scores = [float(one.chances[named].sum()) for one in supports]
         sides = ([s for s, name in zip(scores, parts.ids, strict=True) if labels[name] == ill] for ill in (True, False))
         print(f"  with {len(rows)} reports, the area under the curve for a finding: {area_under_curve(*sides):.3f}")
 

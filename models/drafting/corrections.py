@@ -15,10 +15,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.core.saved import Saved
-from uncap.models.matching.base import ImageFeatures
+from uncap.models.matching.base import SAME_PICTURE, ImageFeatures
 from uncap.models.wording.request import ImageFacts
 
-_SAME_PICTURE = 0.999
 _SAME_UNDER_ITS_PATH = 0.95
 """One picture's embeddings differ between precisions and releases. A product in another colour lies further off."""
 
@@ -46,7 +45,7 @@ class Reviewed(NamedTuple):
 def _needed(*names: str) -> float:
     """The likeness from which two files are one picture. It is less if one's path ends with the other's."""
     shorter, longer = sorted(("/" + name.replace("\\", "/").lstrip("/") for name in names), key=len)
-    return _SAME_UNDER_ITS_PATH if all(names) and longer.endswith(shorter) else _SAME_PICTURE
+    return _SAME_UNDER_ITS_PATH if all(names) and longer.endswith(shorter) else SAME_PICTURE
 
 
 @dataclass(frozen=True)

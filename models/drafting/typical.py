@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from uncap.models.core.ragged import even_sample
+from uncap.models.matching.base import SAME_PICTURE
 
-_SAME_PICTURE = 0.999
 _SAMPLE, _FROM_A_SAMPLE = 4000, 1000
 
 
@@ -47,7 +47,7 @@ def _in_order(keys: Tensor, known: Tensor) -> Iterator[int]:
         for some in known.split(_SAMPLE) if len(known) else ():
             covered = covered.maximum((keys[sample] @ some.T).amax(dim=1))
         # A picture counts once, however often it was saved again: a shop's placeholder is not typical.
-        copies = (covered >= _SAME_PICTURE) | (likeness >= _SAME_PICTURE).tril_(-1).any(dim=1)
+        copies = (covered >= SAME_PICTURE) | (likeness >= SAME_PICTURE).tril_(-1).any(dim=1)
         order = _most_covering(likeness, covered.masked_fill(copies, 1), ~copies)
         chosen = []
         for place in islice(order, _FROM_A_SAMPLE if len(sample) < len(left) else None):

@@ -10,7 +10,6 @@ from threading import Lock
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from uncap.models.drafting.corrections import Corrections
 from uncap.models.drafting.drafter import Draft, Drafter, Retrieved, Word
@@ -121,9 +120,8 @@ class MatchedDrafter(Drafter):
 
     def _steered(self, batch: Retrieved, lifts: Tensor) -> Retrieved:
         """Retrieved again, with a preference for each of the (images, words)."""
-        bags, seen = self.support.lexicon.bags, copy(self._blended(batch.own))
-        lifts = (lifts * self.support.lexicon.content).T.contiguous()
-        tilt = functional.embedding_bag(bags.values, lifts, bags.offsets[:-1], mode="sum").T
+        lexicon, seen = self.support.lexicon, copy(self._blended(batch.own))
+        tilt = lexicon.summed(lifts * lexicon.content)
         seen.bias = tilt if seen.bias is None else seen.bias + tilt
         shown, near = self._looked_up(seen, batch.style)
         return batch._replace(shown=shown, voters=near if batch.voters else None)

@@ -15,11 +15,10 @@ from torch.nn import functional
 
 from uncap.models.core.ragged import even_sample
 from uncap.models.core.saved import Saved
-from uncap.models.matching.base import Embeddings
+from uncap.models.matching.base import SAME_PICTURE, Embeddings
 
 _NEAREST = 5
 _HALF_ALIKE, _SOFTNESS = 0.66, 0.03
-SAME_PICTURE = 0.999
 _SAMPLE, _MOST_DIFFERING = 512, 12
 _HARDLY_SHARED, _WELL_SHARED = 0.55, 0.8
 

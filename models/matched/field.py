@@ -13,9 +13,9 @@ from torch import Tensor
 
 from uncap.models.core.ragged import even_sample
 from uncap.models.drafting.confidence import Calibration
-from uncap.models.matched.expansion import SAME_PICTURE, Expansion
+from uncap.models.matched.expansion import Expansion
 from uncap.models.matched.matcher import LOGIT_SCALE, EmbeddingMatcher
-from uncap.models.matching.base import ImageFeatures
+from uncap.models.matching.base import SAME_PICTURE, ImageFeatures
 
 _MARGIN, _MARGIN_WITH_IMAGES, _SOFTNESS = 2.0, 3.5, 0.5
 _BEST, _SENTENCES_A_SUBJECT = 5, 100  # A short list may have only one sentence about a picture.

@@ -194,6 +194,10 @@ class Lexicon:
     def kinds_in(self, words: Sequence[str]) -> list[Kind]:
         return [self._kinds.get(word, Kind.ORDINARY) for word in words]
 
+    def summed(self, values: Tensor) -> Tensor:
+        """(images, words) -> (images, sentences), the sum over each one's words."""
+        return functional.embedding_bag(self.bags.values, values.T.contiguous(), self.bags.offsets[:-1], mode="sum").T
+
     def spelled(self, word: str) -> str:
         """As the corpus writes it: in small letters, if it ever does."""
         return max((spelling.strip() for spelling in self.spellings[self.numbers[word]]), default=word)

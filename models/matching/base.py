@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 Need = Literal["embeddings", "terms"]
 """embeddings: an encoder's, of the sentences and of any images. terms: the corpus's, in a detector's regions."""
 
+SAME_PICTURE = 0.999
+"""From this cosine on, two embeddings are of one picture."""
+
 
 class MatchingConfig(Config):
     by: str = "terms"

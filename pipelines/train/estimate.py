@@ -52,12 +52,19 @@ def unseen(images: Sequence[ImageFile], models: Sequence[VisionIdentity], store:
 
 
 def estimate(images: Mapping[VisionIdentity, int], recipe: Recipe, corpus: Corpus, nodes: list[Node]) -> str:
-    sentences, cores = min(len(corpus), recipe.matching.embedded or len(corpus)), sum(node.cpus for node in nodes)
+    """How many sentences need embedding shows only as they are embedded, so it may give two times."""
+    first, cores = recipe.matching.embedded or len(corpus), sum(node.cpus for node in nodes)
     costs = {model: kind_of(model).operations(model) for model in images}
-    towers = sum(images[model] * image + sentences * sentence for model, (image, sentence) in costs.items())
     training = _training_operations(recipe, corpus) / min(max(node.cpus for node in nodes), _TRAINING_CORES)
-    seconds = _SECONDS_TO_START + (towers / cores / _TOWER_SHARE + training / _TRAINING_SHARE) / _speed()
-    about = count(round(seconds / 3600), "hour") if seconds > 3 * 3600 else count(round(seconds / 60), "minute")
+    speed = _speed()
+
+    def time_with(sentences: int) -> str:
+        towers = sum(images[model] * image + sentences * sentence for model, (image, sentence) in costs.items())
+        seconds = _SECONDS_TO_START + (towers / cores / _TOWER_SHARE + training / _TRAINING_SHARE) / speed
+        return count(round(seconds / 3600), "hour") if seconds > 3 * 3600 else count(round(seconds / 60), "minute")
+
+    least, most = (time_with(min(len(corpus), size)) for size in (first, first * recipe.matching.growth))
+    about = least if least == most else f"{least}, or up to {most} if the sentences are very varied"
     if any(node.gpus for node in nodes):
         return f"On the processors alone this would take about {about}. Each stage will show its time left."
     return f"This should take about {about}."

@@ -12,6 +12,7 @@ import torch
 from uncap.cluster.actors import run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.errors import Unavailable
+from uncap.cluster.private_ray import drop_idle_cleaner
 from uncap.cluster.resources import Workers, await_room, inference_workers, nodes_of, training_workers
 
 pytestmark = pytest.mark.slow
@@ -100,6 +101,15 @@ def test_training_gets_one_worker_for_each_gpu(declared, tmp_path, monkeypatch):
 
     run_on_trainers(train, True, training_workers(nodes_of(declared), None), 60)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["0", "1"]
+
+
+def test_without_a_dashboard_a_trainer_starts_no_process_to_watch_it(declared):
+    from ray.train.torch import TorchTrainer
+
+    trainer = TorchTrainer(lambda: None)
+    usual = len(trainer._create_default_callbacks())
+    drop_idle_cleaner(trainer)
+    assert len(trainer._create_default_callbacks()) == usual - 1
 
 
 def test_waiting_for_room_ends_with_a_reason(declared):

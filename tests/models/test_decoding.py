@@ -133,3 +133,10 @@ def test_a_batchs_votes_are_the_plain_cider_of_each_pair(seed):
     votes = Consensus(stored)(written, neighbours, torch.full((3, 7), 1 / 7))
     assert plain.max() > 1
     torch.testing.assert_close(votes.cider, plain, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("holders", "share"), [(1, 0), (2, 1 / 2), (4, 3 / 4)])
+def test_with_a_discount_a_phrase_counts_as_if_one_fewer_held_it(holders, share):
+    stored = Ragged.of([[4, 5, 6, 7]] * holders + [[8, 9, 10, 11]] * (5 - holders))
+    given = Ragged.of([[4, 5, 6, 7]]), torch.arange(5)[None], torch.full((1, 5), 0.2)
+    assert float(Consensus(stored)(*given, 1).cider.sum()) == pytest.approx(10 * holders * share, abs=1e-4)

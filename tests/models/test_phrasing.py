@@ -29,3 +29,11 @@ def test_a_run_of_three_titles_is_kept():
     kept = kept_without_text([" ".join(WORDS[start:]) for start in range(3)])
     assert FIRST_TOKEN + WORDS.index("shirt") in kept
     assert FIRST_TOKEN + WORDS.index("slim") not in kept
+
+
+def test_a_word_beside_a_function_word_is_not_left_out_of_a_list():
+    kinds = {"casual": Kind.FUNCTION}  # It stands for "and".
+    lexicon = SimpleNamespace(kinds_in=lambda words: [kinds.get(word, Kind.ORDINARY) for word in words])
+    phrasing = Phrasing.of([["slim blue casual summer striped shirt", *["cotton shirt"] * 9]], lexicon, encode)
+    shorter = ["slim blue casual summer shirt", "slim casual summer striped shirt", "slim blue casual striped shirt"]
+    assert phrasing.costs(encode(shorter)).isfinite().tolist() == [True, False, False]

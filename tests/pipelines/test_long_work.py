@@ -46,6 +46,14 @@ def test_the_estimate_follows_the_images_that_are_left_and_the_cores(tiny, tmp_p
     alone, on_four = (int(re.fullmatch(r"This should take about (\d+) minutes\.", line)[1]) for line in said)
     assert alone / on_four == pytest.approx(4, rel=0.1)
 
+    long = Corpus([f"A dog runs {n} miles." for n in range(2000)], recipe.corpus)
+    monkeypatch.setattr(estimate, "_speed", lambda: 1e6)
+    line = estimate.estimate(
+        {tiny.identity: 0}, recipe.with_settings({"matching.embedded": 100}), long, [Node(1, 0, 0)]
+    )
+    least, most = map(int, re.findall(r"(\d+) minutes", line))
+    assert most > 4 * least
+
 
 def kept(texts, most):
     return read_corpus(TextFiles(GivenText(texts)), make_recipe({"corpus.max_texts": most}), Limits()).corpus

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from uncap.models.core.ragged import Ragged
 from uncap.models.drafting.drafter import Draft
@@ -221,8 +220,7 @@ class ParagraphDrafter(OpeningDrafter):
             _NEW_WORD * support.chances * one.telling - _BARRED_WORD * ~one.allowed
             for one, support in zip(narrowed, supports, strict=True)
         ]
-        bags = self.support.lexicon.bags
-        return functional.embedding_bag(bags.values, torch.stack(gains, dim=1), bags.offsets[:-1], mode="sum").T
+        return self.support.lexicon.summed(torch.stack(gains))
 
     def _for_later(self, request: Request) -> Request:
         """Many beams will not fit into the paragraph, so there are more of them."""
