@@ -21,7 +21,6 @@ from uncap.models.bundle import Bundle
 from uncap.models.drafting.corrections import Corrections, Reviewed
 from uncap.models.drafting.typical import chosen_for_review
 from uncap.models.matched.drafting import MatchedDrafter
-from uncap.models.matched.word_kinds import Kind
 from uncap.models.matching.base import ImageFeatures
 from uncap.models.metrics.truth import verdicts
 from uncap.models.wording.request import Request

@@ -1,6 +1,6 @@
-"""What the default's shortcuts cost together: int8, decoding JPEGs at a reduced size, the student and the shortlist.
+"""What the default's shortcuts cost together: int8, merged tokens, smaller JPEGs, the student and the shortlist.
 
-The other side embeds every picture at its full size, and every sentence, in fp32. That is slow, and so is cached.
+The other side embeds every picture at its full size, and every sentence, in floats. That is slow, and so is cached.
 """
 
 from collections.abc import Callable, Sequence
@@ -50,12 +50,15 @@ class Exact:
         return self._in_parts([str(folder / name) for name in names], embed)
 
 
-def compare(data: DataSet, seeds: int) -> str:
+def compare(data: DataSet, seeds: int, precision: Precision) -> str:
     data.require("encoder")
     runner, scorer, rows = RowRunner(), Scorer(data), [Row(data, {"seed": seed}) for seed in range(seeds)]
     usual = runner.prepared(rows[0])
     assert usual.embeddings
-    exact, names = Exact(usual.images.vision["encoder"]), [usual.images.ids[n] for n in usual.embeddings.places]
+    exact, names = (
+        Exact(usual.images.vision["encoder"], precision),
+        [usual.images.ids[n] for n in usual.embeddings.places],
+    )
     images, sentences = exact.images(data.path("images"), names).float(), exact.sentences(usual.text.corpus.sentences)
     prepared = Prepared(usual.text, usual.images, None, replace(usual.embeddings, images=images, sentences=sentences))
     test = exact.images(data.path("test"), scorer.ids)
@@ -73,10 +76,11 @@ def main() -> None:
     parser = parser_with_sets(__doc__)
     parser.add_argument("names", nargs="+", metavar="SET")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32", help="of the side without shortcuts")
     arguments = parser.parse_args()
     print("| set | CIDEr, exact | the default | lead, 95% interval | share |\n" + "|---" * 5 + "|")
     for name in arguments.names:
-        print(f"| {name} | {compare(read_sets(arguments)[name], arguments.seeds)} |", flush=True)
+        print(f"| {name} | {compare(read_sets(arguments)[name], arguments.seeds, arguments.precision)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -19,9 +18,9 @@ from uncap.models.text.words import is_unspaced, split
 
 _LEAST_UNSAID = -5.0
 _OUT_OF_REACH = 8.0
-_CLOSED, _OPEN_PHRASE = 0.3, 5.0
-"""A phrase is open if the chance of a stop or a function word after it is under the first. Closing it all the same
-costs the second, times the log of how far under."""
+_CLOSED, _WIDE_OPEN, _OPEN_PHRASE = 0.3, 0.08, 5.0
+"""A phrase is open if the chance of punctuation or a function word after it is under the first, and no caption stops
+there if it is under the second. Between them, a stop costs the third times the log of how far under the first."""
 
 
 def garbled_under(length: int) -> float:
@@ -110,8 +109,9 @@ class SupportGuide:
         """Where its noun is barred, a caption would stop at "has a very short". Every run of that is in the corpus, and
         a stop is as unlikely after "this bird is brown". But there the captioner expects "and", and here only a noun.
         """
-        closed = (scores.exp() @ self.speller.joining[listed][..., None].float()).clamp_(min=1e-9)
-        return _OPEN_PHRASE * (math.log(_CLOSED) - closed.log()).clamp_(min=0) * self.speller.stops[listed][:, None]
+        closed = scores.exp() @ self.speller.joining[listed][..., None].float()
+        costs = torch.where(closed < _WIDE_OPEN, torch.inf, _OPEN_PHRASE * (_CLOSED / closed).log().clamp(min=0))
+        return torch.where(self.speller.stops[listed][:, None], costs, 0)
 
     def least(self, finished: Tensor, length: int) -> Tensor:
         return finished.clamp(min=garbled_under(length)) - _OUT_OF_REACH

@@ -35,6 +35,7 @@ _MOST_TERMS, _LANDMARKS, _JUDGED, _PART = 8000, 1500, 1000, 500
 _SHARPNESS = 3.0
 _PENALTIES = (0.3, 1.0, 3.0, 10.0)
 _UNLIKELY, _USUAL_SHARE, _MOST_SCALE = 0.01, 0.2, 1.5
+_DOUBTS, _CLEARLY_BETTER, _FEWEST_TO_DOUBT = (0.5, 1.0), 1.2, 100
 _USUAL_TRUST, _MOST_TRUST, _PRIOR = 1.0, 2.0, 0.002
 _STRUCK = 0.5
 _NOTABLE = 0.05
@@ -53,6 +54,16 @@ class LeftOut(NamedTuple):
 
     examples: Tensor
     errors: Tensor
+
+
+class _Trial(NamedTuple):
+    """gain: by how much the squared error of the pictures that were left out falls. predicted: their errors."""
+
+    gain: float
+    penalty: float
+    doubt: float
+    trust: float
+    predicted: Tensor
 
 
 def terms_of(words: Sequence[str]) -> list[Term]:
@@ -107,6 +118,8 @@ class Lessons:
     """terms: those that it has learned of, each with its column. rarity: the squared idf of every term of the corpus.
 
     holders: (sentences, columns). landmarks: (m, width), and coefficients: (m, columns), of the regression.
+    doubt:   how far a picture's shares give way to the `usual` ones, (columns,), before the regression corrects them.
+             It is 1 where the encoder's text side knows nothing of the field, so that they are only noise.
     norms:   the mean sum of `rarity` over a caption's words, and over its pairs of words.
     caution: what is added to the field's threshold, so that the lessons bring no more wrong words.
     """
@@ -119,6 +132,8 @@ class Lessons:
     landmarks: Tensor
     coefficients: Tensor
     trust: float
+    doubt: float
+    usual: Tensor
     norms: tuple[float, float]
     lexicon: Lexicon
     new_words: NewWords
@@ -152,14 +167,15 @@ class Lessons:
 
         keys = functional.normalize(embeddings.float() - centre)
         landmarks, importance = keys[even_sample(len(keys), _LANDMARKS)], torch.from_numpy(rarities[columns]).sqrt()
-        coefficients, trust, left_out = _regression(keys, landmarks, errors_of, confirmed, importance.float())
+        usual = torch.from_numpy(weights.mean(axis=0) @ holders).float()
+        *fitted, left_out = _regression(keys, landmarks, errors_of, usual, confirmed, importance.float())
 
         def rarity(term: Term) -> float:
             number = numbers.get(term, len(rarities))
             return float(rarities[number]) if number < len(rarities) else math.log(holders.shape[0] + 1) ** 2
 
         new_words = NewWords((text for one in examples for text in one.captions), vocabulary.lexicon)
-        regression = (confirmed, centre, landmarks, coefficients, trust)
+        regression = (confirmed, centre, landmarks, *fitted, usual)
         return cls(terms, rarity, holders, *regression, (norms[0], norms[1]), vocabulary.lexicon, new_words), left_out
 
     @cached_property
@@ -182,8 +198,8 @@ class Lessons:
     def __call__(self, errors: Tensor, near: Neighbours, word_shares: Tensor) -> list[Lesson]:
         """For each image, given its errors, its best sentences and the (images, words) shares among those."""
         shares = torch.from_numpy((_weights(near, self.holders.shape[0]) @ self.holders).toarray())
-        changes = self.trust * _scaled(errors, shares, self.confirmed)
-        changes = (shares + changes).clamp_(0, 1) - shares
+        believed = shares.lerp(self.usual, self.doubt)
+        changes = (believed + self.trust * _scaled(errors, believed, self.confirmed)).clamp_(0, 1) - shares
         words, (numbers, columns) = torch.zeros_like(word_shares), self._words
         words[:, numbers] = changes[:, columns]
         lifts = ((word_shares + words).clamp(min=0) + _NOTABLE).log() - (word_shares + _NOTABLE).log()
@@ -220,33 +236,40 @@ def _regression(
     keys: Tensor,
     landmarks: Tensor,
     errors_of: Callable[[Tensor], tuple[Tensor, Tensor]],
+    usual: Tensor,
     confirmed: Tensor,
     importance: Tensor,
-) -> tuple[Tensor, float, LeftOut]:
-    """The coefficients, and how much of what they predict comes true for a picture that was left out."""
+) -> tuple[Tensor, float, float, LeftOut]:
+    """The coefficients; how much of what they predict comes true for a picture that was left out; and the doubt."""
     values, vectors = torch.linalg.eigh(_kernel(landmarks, landmarks).double())
     whitening = (vectors / values.clamp(min=1e-4).sqrt()).float()
     features = _kernel(keys, landmarks) @ whitening
     variances, directions = torch.linalg.eigh(features.T @ features)
     features, rows = features @ directions, torch.arange(len(keys))
-    sums = torch.zeros(len(landmarks), len(confirmed))
+    sums, unusual_sums = torch.zeros(2, len(landmarks), len(confirmed))
     for part in rows.split(_PART):
-        sums.addmm_(features[part].T, errors_of(part)[0])
+        errors, shares = errors_of(part)
+        sums.addmm_(features[part].T, errors)
+        unusual_sums.addmm_(features[part].T, shares - usual)
 
     judged = even_sample(len(keys), _JUDGED)
     errors, shares = errors_of(judged)
     prior = _PRIOR * float(errors.square().sum(dim=0) @ importance) + 1e-9
 
-    def trial(penalty: float) -> tuple[float, float, float, Tensor]:
-        """By how much the squared error falls; how usual the penalty is; the trust; and the predictions."""
-        shrunk = features[judged] / (variances + penalty)
+    def trial(penalty: float, doubt: float) -> _Trial:
+        shrunk, unusual = features[judged] / (variances + penalty), doubt * (shares - usual)
         own = (shrunk * features[judged]).sum(dim=1, keepdim=True)
-        predicted = (shrunk @ sums - own * errors) / (1 - own)
-        changes = _scaled(predicted, shares, confirmed)
-        hits, size = (float((changes * other).sum(dim=0) @ importance) for other in (errors, changes))
+        left = errors + unusual
+        predicted = (shrunk @ (sums + doubt * unusual_sums) - own * left) / (1 - own)
+        changes = _scaled(predicted, shares - unusual, confirmed)
+        hits, size = (float((changes * other).sum(dim=0) @ importance) for other in (left, changes))
         trust = min(max((hits + prior * _USUAL_TRUST) / (size + prior), 0.0), _MOST_TRUST)
-        return round(2 * trust * hits - trust**2 * size, 3), -abs(math.log(penalty)), trust, predicted
+        gain = float((errors.square() - left.square()).sum(dim=0) @ importance) + 2 * trust * hits - trust**2 * size
+        return _Trial(round(gain, 3), penalty, doubt, trust, predicted)
 
-    trials = ((*trial(penalty), penalty) for penalty in _PENALTIES)
-    _, _, trust, predicted, penalty = max(trials, key=lambda found: found[:2])
-    return whitening @ (directions / (variances + penalty)) @ sums, trust, LeftOut(judged, predicted)
+    best = max((trial(penalty, 0) for penalty in _PENALTIES), key=lambda one: (one.gain, -abs(math.log(one.penalty))))
+    doubting = max((trial(best.penalty, doubt) for doubt in _DOUBTS), key=lambda one: one.gain)
+    if len(keys) >= _FEWEST_TO_DOUBT and doubting.gain > _CLEARLY_BETTER * best.gain:
+        best = doubting
+    coefficients = whitening @ (directions / (variances + best.penalty)) @ (sums + best.doubt * unusual_sums)
+    return coefficients, best.trust, best.doubt, LeftOut(judged, best.predicted)

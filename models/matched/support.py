@@ -175,6 +175,8 @@ class WordSupport:
             errors = lessons.errors(seen.embeddings) if errors is None else errors
             learned = found = lessons(errors, nearest[0], shares[0])
             changes = torch.stack([one.words for one in found])
+            # Like pictures that were normal do not show that this one is, and no mistake is worse.
+            changes = torch.where(lexicon.kinds == Kind.DENIAL, changes.clamp(max=0), changes)
             shares = [(some + changes).clamp(0, 1) for some in shares]
         evidence, named = self.evidence(seen, shares), lexicon.kinds > Kind.FUNCTION
         logits = torch.where(named, _weighed(evidence, NAME_WEIGHTS), _weighed(evidence, WEIGHTS))

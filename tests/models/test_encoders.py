@@ -97,21 +97,22 @@ def test_merging_equal_tokens_changes_nothing_and_fp32_never_merges(bf16, merged
 
 @needs_int8
 def test_a_sentence_s_like_tokens_are_merged_and_it_is_still_read_at_its_last_place(merged):
-    """Without positions all of the padding is alike, so only a sentence whose padding differs loses by merging."""
+    """Without positions all of the padding is alike, so merging it loses nothing."""
     sentences = ["a dog", "x" * 60, "two cats on a sofa", "an owl", "a horse in a green field"]
 
-    def cosines(change):
-        identity = merged(change)
-        exact, ours = (load_encoder(identity, precision, CPU) for precision in ("fp32", "int8"))
-        assert ours._tokens_kept(sentences) == [16, None, 28, 16, 36]
-        together, alone = ours.embed(sentences).float(), torch.cat([ours.embed([one]) for one in sentences]).float()
-        assert torch.cosine_similarity(together, alone).min() > 0.9999
-        return torch.cosine_similarity(together, exact.embed(sentences).float())
-
     def last_place_only(name, tensor):
-        return tensor.index_fill_(0, torch.arange(len(tensor) - 1), 0) * 50 if "position" in name else tensor
+        if "position" in name:
+            tensor[:-1] = 0
+            tensor[-1] *= 50
+        else:
+            as_if_trained(name, tensor)
 
-    assert cosines(lambda name, tensor: last_place_only(name, as_if_trained(name, tensor))).min() > 0.999
+    identity = merged(last_place_only)
+    exact, ours = (load_encoder(identity, precision, CPU) for precision in ("fp32", "int8"))
+    assert ours._tokens_kept(sentences) == [16, None, 28, 16, 36]
+    together, alone = ours.embed(sentences).float(), torch.cat([ours.embed([one]) for one in sentences]).float()
+    assert torch.cosine_similarity(together, alone).min() > 0.9999
+    assert torch.cosine_similarity(together, exact.embed(sentences).float()).min() > 0.999
 
 
 @needs_int8

@@ -14,6 +14,7 @@ from uncap.models.core.ragged import Ragged
 from uncap.models.drafting.corrections import Corrections, Reviewed
 from uncap.models.matched import lessons
 from uncap.models.matched.agreement import Agreement
+from uncap.models.matching.base import ImageFeatures
 from uncap.models.matching.datastore import Neighbours
 from uncap.models.metrics.cider import Cider
 from uncap.models.search.shortlist import Shortlist
@@ -146,14 +147,34 @@ def test_a_model_that_is_to_keep_no_images_or_no_text_keeps_no_pairs(setting, wo
 def test_what_is_predicted_for_a_picture_that_was_left_out_is_a_fit_to_the_others():
     keys = functional.normalize(torch.stack([direction(1) + direction(2 + n) for n in range(12)]))
     errors, ones = keys[:, 1:4].clone(), torch.ones(3)
-    _, _, left_out = lessons._regression(
-        keys, keys, lambda rows: (errors[rows], ones.expand(len(rows), 3)), ones > 0, ones
+    *_, left_out = lessons._regression(
+        keys, keys, lambda rows: (errors[rows], ones.expand(len(rows), 3)), ones, ones > 0, ones
     )
     kernel = (3 * (keys @ keys.T - 1)).exp()
     plain = [
         kernel[0, 1:] @ torch.linalg.solve(kernel[1:, 1:] + p * torch.eye(11), errors[1:]) for p in lessons._PENALTIES
     ]
     assert any(torch.allclose(left_out.errors[0], one, atol=1e-4) for one in plain)
+
+
+@pytest.mark.parametrize(("blind", "doubt"), [(False, 0), (True, 1)])
+def test_shares_are_doubted_only_where_they_say_nothing_of_the_captions(blind, doubt):
+    chance = torch.Generator().manual_seed(0)
+    keys, shares = functional.normalize(torch.randn(200, 64, generator=chance)), torch.rand(200, 20, generator=chance)
+    held = torch.bernoulli(torch.full_like(shares, 0.5) if blind else shares, generator=chance)
+    ones = torch.ones(20)
+    found = lessons._regression(
+        keys, keys, lambda rows: ((held - shares)[rows], shares[rows]), ones / 2, ones > 0, ones
+    )
+    assert found[2] == doubt
+
+
+def test_no_lesson_makes_a_denial_likelier(world, shop):
+    bundle = world.train("retrieval", store=shop[""], sentences=[*TITLES, *(f"{t} Without Logo" for t in TITLES)])
+    after = reviewed(bundle, SEEN, [f"{title} Without Logo" for title in titled(SEEN)])
+    seen, request = ImageFeatures.embedded(pictures(UNSEEN, 500)), Request.of(bundle.recipe.decoding)
+    for old, new in zip(*(b.drafter.support(seen, b.drafter.lessons(request)) for b in (bundle, after)), strict=True):
+        assert new.lesson.words[new.lexicon.numbers["without"]] > 0.1 and new.chance("without") == old.chance("without")
 
 
 def test_what_a_whole_caption_gains_in_the_search_is_its_cider():

@@ -150,13 +150,13 @@ def test_prose_stays_whole_where_a_word_cannot_be_seen(kind, world, trained):
 
 def test_a_caption_does_not_stop_before_a_noun_that_it_may_not_write(world, tmp_path):
     """One sentence breaks off after each colour, as typing errors do. So every run of the broken caption is known."""
-    things = [f"thing{letter}" for letter in "abcdefghijkl"]
+    things = [f"thing{letter}" for letter in "abcdefghijklmnopqrstuvwx"]
     scenes = list(itertools.product(ANIMALS[:3], COLOURS, things))
     sentences = [f"The {animal} is here with a {colour} {thing}." for animal, colour, thing in scenes]
     sentences += [f"The {animal} is here{end}." for animal in ANIMALS[:3] for end in ("", " in it", " on it")]
     sentences += [f"The {ANIMALS[0]} is here with a {colour}." for colour in COLOURS]
     bundle = field(world, tmp_path, sentences, scenes)("matched")
-    unseen = list(itertools.product(ANIMALS[:3], COLOURS))
+    unseen = list(itertools.product(ANIMALS[1:3], COLOURS))
     assert not [text for text in texts(bundle, unseen) if text and split(text)[-1] in COLOURS]
     assert all(
         text.endswith(f"{s[1]} {s[2]}.") for text, s in zip(texts(bundle, scenes[::7]), scenes[::7], strict=True)

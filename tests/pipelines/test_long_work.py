@@ -46,13 +46,10 @@ def test_the_estimate_follows_the_images_that_are_left_and_the_cores(tiny, tmp_p
     alone, on_four = (int(re.fullmatch(r"This should take about (\d+) minutes\.", line)[1]) for line in said)
     assert alone / on_four == pytest.approx(4, rel=0.1)
 
+    monkeypatch.setattr(kind_of(tiny.identity), "operations", lambda _: (0, 4.2e9))  # Ten sentences a minute.
     long = Corpus([f"A dog runs {n} miles." for n in range(2000)], recipe.corpus)
-    monkeypatch.setattr(estimate, "_speed", lambda: 1e6)
-    line = estimate.estimate(
-        {tiny.identity: 0}, recipe.with_settings({"matching.embedded": 100}), long, [Node(1, 0, 0)]
-    )
-    least, most = map(int, re.findall(r"(\d+) minutes", line))
-    assert most > 4 * least
+    few = recipe.with_settings({"matching.embedded": 100})
+    assert "about 11 minutes, or up to 81 minutes" in estimate.estimate({tiny.identity: 0}, few, long, [Node(1, 0, 0)])
 
 
 def kept(texts, most):
