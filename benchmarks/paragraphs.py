@@ -107,7 +107,9 @@ def gain(one: list[str], many: list[str], scorer: Scorer) -> dict[str, float]:
     return figures | {"most shared": max(map(most_shared, many))}
 
 
-def measured(bundle: Bundle, data: DataSet, scorer: Scorer) -> tuple[dict[str, dict[str, float]], dict[str, list[str]]]:
+def measured(
+    bundle: Bundle, data: DataSet, scorer: Scorer, guess: bool
+) -> tuple[dict[str, dict[str, float]], dict[str, list[str]]]:
     images, written = list(data.parts("test", "encoder").features(scorer.ids)), dict[str, list[str]]()
 
     def texts(guess: bool, whole: bool) -> list[str]:
@@ -117,8 +119,7 @@ def measured(bundle: Bundle, data: DataSet, scorer: Scorer) -> tuple[dict[str, d
 
     if data.facts.get("labelled") == "findings":
         return {"--guess": of_reports(texts(True, True), scorer, data.path("labels"))}, written
-    modes = {"default": False, "--guess": True}
-    return {name: gain(texts(guess, False), texts(guess, True), scorer) for name, guess in modes.items()}, written
+    return {"--guess" if guess else "default": gain(texts(guess, False), texts(guess, True), scorer)}, written
 
 
 def main() -> None:
@@ -126,6 +127,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=_SETS, metavar="SET")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--models", type=Path, help="a folder with a bundle for each set, to use instead of training")
+    parser.add_argument("--guess", action="store_true", help="reports are always written so")
     arguments = parser.parse_args()
     sets = read_sets(arguments)
     for name in arguments.names:
@@ -138,7 +140,7 @@ def main() -> None:
                 bundle = read_bundle(Location.of(arguments.models / name))
             else:
                 bundle = runner.prepared(row).calibrated(runner.bundle(row))
-            figures, written = measured(bundle, data, scorer)
+            figures, written = measured(bundle, data, scorer, arguments.guess)
             runs.append(figures)
         (arguments.work / f"paragraphs-{name}.json").write_text(json.dumps({"images": scorer.ids} | written))
         rows = {kind: {key: np.mean([run[kind][key] for run in runs]) for key in runs[0][kind]} for kind in runs[0]}
