@@ -38,7 +38,7 @@ class SweepConfig(Config):
     early_stopping: bool = True
     """Whether ASHA stops the worse trials after a quarter and after half of their training."""
     held_out: float = Field(default=0.15, gt=0, le=0.5)
-    """The share of the images, 500 at most, and of the sentences, 20,000 at most, that trials are judged on."""
+    """Without real captions, the share of the images (up to 500) and sentences (up to 20,000) that judge trials."""
     cpus: int = Field(default=1, ge=1)
     """CPUs for each trial that has one worker."""
     gpus: float = Field(default=0.25, ge=0, le=1)
