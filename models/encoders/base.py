@@ -72,6 +72,14 @@ class Encoder(VisionModel[Tensor]):
     def embed(self, sentences: Sequence[str]) -> Tensor:
         """(sentences, width) of unit length, in float16 and on the CPU. What lies past the window is not read."""
 
+    @property
+    def has_rough_way(self) -> bool:
+        return False
+
+    def embed_roughly(self, sentences: Sequence[str]) -> Tensor:
+        """Faster than `embed` if it `has_rough_way`, and still far nearer to it than the student comes."""
+        return self.embed(sentences)
+
     def embed_whole(self, texts: Sequence[str], embed: Callable[[list[str]], Tensor] | None = None) -> Tensor:
         """As `embed`, which may be replaced by a way to the same result, such as a cache. A text that overflows the
         window is embedded in parts that fit, and gets their mean, weighted by their lengths.

@@ -21,7 +21,7 @@ _STEP = 4  # Sentences that keep as many tokens share a batch.
 
 class Merges(NamedTuple):
     """image: the layers that merge, and how many tokens they keep.
-    text_layer: the one that merges a padded sentence. It keeps as many tokens as the sentence has, and `spare` more.
+    text_layer: the one that merges for `embed_roughly`. It keeps as many tokens as a sentence has, and `spare` more.
     """
 
     image: Mapping[int, int]
@@ -124,11 +124,16 @@ class Siglip(TwoTowers):
 
         return Merging(self._merges.image, self.image_layers.norm, pooled) if self._merges else None
 
-    def _tokens_kept(self, sentences: Sequence[str]) -> list[int | None]:
-        if not self._merges:
-            return super()._tokens_kept(sentences)
+    @property
+    def has_rough_way(self) -> bool:
+        return self._merges is not None
+
+    def embed_roughly(self, sentences: Sequence[str]) -> Tensor:
+        if not (self._merges and sentences):
+            return self.embed(sentences)
         counts = (self.pieces(sentences).lengths() + self._merges.spare + _STEP - 1) // _STEP * _STEP
-        return [count if count < self.text.config["max_position_embeddings"] else None for count in counts.tolist()]
+        window = self.text.config["max_position_embeddings"]
+        return self._embed(sentences, [count if count < window else None for count in counts.tolist()])
 
     def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
         """The padding is where the tower works a sentence out, so it cannot be dropped. But much of it is alike."""

@@ -174,12 +174,16 @@ class TwoTowers(PublishedEncoder):
         tokens = self.piece_vectors(ids).to(self.device)
         return tokens + self.text["embeddings.position_embedding.weight"][: ids.shape[1]], read.to(self.device)
 
-    @torch.inference_mode()
     def embed(self, sentences: Sequence[str]) -> Tensor:
+        return self._embed(sentences, [None] * len(sentences))
+
+    @torch.inference_mode()
+    def _embed(self, sentences: Sequence[str], kept: Sequence[int | None]) -> Tensor:
+        """kept: how many tokens each one's are merged into, if they are."""
         if not sentences:
             return torch.empty(0, self.width, dtype=torch.float16)
         _, most = self.text_layers, 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
-        size, kept = min(most, math.ceil(len(sentences) / at_once(self.device))), self._tokens_kept(sentences)
+        size = min(most, math.ceil(len(sentences) / at_once(self.device)))
         alike = defaultdict[int | None, list[int]](list)
         for row, count in enumerate(kept):
             alike[count].append(row)
@@ -193,10 +197,6 @@ class TwoTowers(PublishedEncoder):
         batches.sort(key=len, reverse=True)  # So that the threads end together.
         found = torch.cat(side_by_side(vectors, batches, self.device))
         return self._unit(found[torch.tensor([row for rows in batches for row in rows]).argsort()]).half()
-
-    def _tokens_kept(self, sentences: Sequence[str]) -> list[int | None]:
-        """How many each one's are merged into, if they are."""
-        return [None] * len(sentences)
 
     def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
         return self.text_layers(tokens, read)

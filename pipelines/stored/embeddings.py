@@ -21,9 +21,10 @@ from uncap.pipelines.stored.migrations import EMBEDDINGS
 class EmbeddingCache:
     """Files are only ever added, each whole, so any number of commands may share it."""
 
-    def __init__(self, encoder: Encoder, precision: str) -> None:
+    def __init__(self, encoder: Encoder, precision: str, rough: bool = False) -> None:
         """`precision` is the one that was asked for: with auto, this process and its workers each choose their own."""
-        self._folder = cache_folder() / f"sentences-{EMBEDDINGS.version}-{digest(encoder.cache_key, precision)}"
+        key = digest(encoder.cache_key, precision) + "-rough" * rough
+        self._folder = cache_folder() / f"sentences-{EMBEDDINGS.version}-{key}"
 
     def find(self, sentences: Sequence[str]) -> dict[str, Tensor]:
         wanted, found = {text_hash(sentence): sentence for sentence in sentences}, dict[str, Tensor]()

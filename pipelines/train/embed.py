@@ -30,24 +30,27 @@ _MOST_TAUGHT = 3  # Times `matching.embedded`. The student's memory grows with t
 
 
 class Embedder:
-    def __init__(self, identity: VisionIdentity, precision: str) -> None:
-        self._encoder = load_encoder(identity, precision)
+    def __init__(self, identity: VisionIdentity, precision: str, rough: bool = False) -> None:
+        encoder = load_encoder(identity, precision)
+        self._embed = encoder.embed_roughly if rough else encoder.embed
 
     def __call__(self, sentences: list[str]) -> Tensor:
-        return self._encoder.embed(sentences)
+        return self._embed(sentences)
 
 
-def _exact(encoder: Encoder, sentences: Sequence[str], cluster: Cluster | None, precision: str) -> Tensor:
+def _encoded(
+    encoder: Encoder, sentences: Sequence[str], cluster: Cluster | None, precision: str, rough: bool = False
+) -> Tensor:
     """Each job goes into the cache as it ends, so a stopped command continues."""
-    identity, cache = encoder.identity, EmbeddingCache(encoder, precision)
+    identity, cache = encoder.identity, EmbeddingCache(encoder, precision, rough)
     found = cache.find(sentences)
     if waiting := [sentence for sentence in sentences if sentence not in found]:
         jobs = [waiting[start : start + JOB] for start in range(0, len(waiting), JOB)]
-        results: Iterator[Tensor | Fatal] = map(encoder.embed, jobs)
+        results: Iterator[Tensor | Fatal] = map(encoder.embed_roughly if rough else encoder.embed, jobs)
         if cluster and len(waiting) > FEW:
             check_nodes(cluster, prepare=partial(kind_of(identity).locate, identity))
             workers = inference_workers(nodes_of(cluster), len(jobs), cluster.gpus)
-            make_worker = partial(Embedder, identity, precision)
+            make_worker = partial(Embedder, identity, precision, rough)
             results = run_on_actors(make_worker, jobs, workers, cluster.wait_seconds, True, cluster)
         log.info(f"Embedding {count(len(waiting), 'sentence')} with {identity.weights}.")
         with progress("Embedding sentences", len(sentences)) as advance:
@@ -67,7 +70,7 @@ def embed_sentences(
     cluster: Cluster | None,
     precision: str = "auto",
 ) -> Tensor:
-    """(sentences, width), in float16. Which of them are exact does not depend on what the cache holds."""
+    """(sentences, width), in float16. Which of them pass through the encoder does not depend on what the cache holds."""
     # On the CPU, so that this process holds no GPU memory that the workers will want.
     encoder = load_encoder(identity, precision, torch.device("cpu"))
     return encoder.embed_whole(sentences, partial(_embedded, encoder, config, cluster, precision))
@@ -81,26 +84,29 @@ def _embedded(
     rows = {sentence: row for row, sentence in enumerate(distinct)}
     wanted = torch.tensor([rows[sentence.lower()] for sentence in sentences])
     if config.embedded is None or len(distinct) <= config.embedded:
-        return _exact(encoder, distinct, cluster, precision)[wanted]
+        return _encoded(encoder, distinct, cluster, precision)[wanted]
     pieces = encoder.pieces(distinct)
     student, order = Student(pieces, encoder.piece_vectors), covering_order(pieces)
     # Beyond what the student learns from, those come first that a model keeps for retrieval: the lowest hashes.
     taught = slice(_MOST_TAUGHT * config.embedded)
     order = torch.cat([order[taught], order[taught.stop :].sort().values])
+    found = torch.empty(0, encoder.width, dtype=torch.float16)
     for times in (1, 2, config.growth):
         size = times * config.embedded
         if config.tolerance and times > 1 and min(2 * size, config.growth * config.embedded) >= len(distinct):
             size = len(distinct)  # The rest costs less than what is done, and the student still errs on rare words.
         known = order[:size]
-        exact = _exact(encoder, [distinct[number] for number in known.tolist()], cluster, precision)
+        # Where the first are enough, the student would hand their errors on to all the others.
+        more, rough = [distinct[number] for number in known[len(found) :].tolist()], times > 1 and encoder.has_rough_way
+        found = torch.cat([found, _encoded(encoder, more, cluster, precision, rough)]) if more else found
         if len(known) == len(distinct):
-            return exact[known.argsort()][wanted]
-        explained, distance = student.checked(known[taught], exact[taught])
+            return found[known.argsort()][wanted]
+        explained, distance = student.checked(known[taught], found[taught])
         log.info(f"With {count(len(known), 'sentence')} embedded, the student is off by {distance:.2f} on the others.")
         if explained >= config.explained and distance <= (config.tolerance or math.inf):
             break
     if explained < config.explained:
         log.warning("The student predicts these sentences poorly. matching.embedded=null embeds them all, more slowly.")
-    return student.predict(known[taught], exact[taught], torch.arange(len(distinct))).index_put_((known,), exact)[
+    return student.predict(known[taught], found[taught], torch.arange(len(distinct))).index_put_((known,), found)[
         wanted
     ]

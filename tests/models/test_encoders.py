@@ -109,8 +109,10 @@ def test_a_sentence_s_like_tokens_are_merged_and_it_is_still_read_at_its_last_pl
 
     identity = merged(last_place_only)
     exact, ours = (load_encoder(identity, precision, CPU) for precision in ("fp32", "int8"))
-    assert ours._tokens_kept(sentences) == [16, None, 28, 16, 36]
-    together, alone = ours.embed(sentences).float(), torch.cat([ours.embed([one]) for one in sentences]).float()
+    together = ours.embed_roughly(sentences).float()
+    alone = torch.cat([ours.embed_roughly([one]) for one in sentences]).float()
+    assert ours.has_rough_way and not exact.has_rough_way
+    assert (together == ours.embed(sentences)).all(dim=1).tolist() == [False, True, False, False, False]
     assert torch.cosine_similarity(together, alone).min() > 0.9999
     assert torch.cosine_similarity(together, exact.embed(sentences).float()).min() > 0.999
 
