@@ -70,7 +70,7 @@ def embed_sentences(
     cluster: Cluster | None,
     precision: str = "auto",
 ) -> Tensor:
-    """(sentences, width), in float16. Which of them pass through the encoder does not depend on what the cache holds."""
+    """(sentences, width), in float16. Which pass through the encoder does not depend on what the cache holds."""
     # On the CPU, so that this process holds no GPU memory that the workers will want.
     encoder = load_encoder(identity, precision, torch.device("cpu"))
     return encoder.embed_whole(sentences, partial(_embedded, encoder, config, cluster, precision))

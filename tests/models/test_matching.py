@@ -134,6 +134,16 @@ def test_a_sentence_passes_through_the_encoder_once(asked):
     assert sorted(asked) == ["a cat.", "a dog.", "a hat."] and first[2].equal(second[1]) and first[0].equal(first[1])
 
 
+def test_only_sentences_beyond_the_first_sample_are_embedded_roughly_and_those_are_cached_apart(asked, monkeypatch):
+    sentences, rough = [f"Look! {FORMS[0].format(*scene)}" for scene in SCENES][:150], []
+    monkeypatch.setattr(Planted, "has_rough_way", True)
+    monkeypatch.setattr(Planted, "embed_roughly", lambda own, texts: rough.extend(texts) or -own.embed(texts))
+    mixed = embedded(sentences, embedded=100, tolerance=1e-6)
+    assert len(rough) == len(set(sentences)) - 100 > 0
+    exact = embedded(sentences, embedded=None)
+    assert int((mixed != exact).any(dim=1).sum()) == len(rough)
+
+
 def test_the_sample_grows_only_where_the_student_cannot_predict_the_rest(asked, monkeypatch, caplog):
     sentences = [form.format(*scene) for scene in SCENES for form in FORMS]
     embedded(sentences, embedded=100)
