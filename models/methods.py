@@ -193,7 +193,9 @@ class ByTermsRecipe(Recipe):
 class RetrievalRecipe(MatchedRecipe):
     method: str = "retrieval"
     decoding: DecodingConfig = DecodingConfig(beams=48)
-    reranking: RerankingConfig = MatchedRecipe().reranking.model_copy(update={"unsupported": 0.0, "shortlist": None})
+    reranking: RerankingConfig = MatchedRecipe().reranking.model_copy(
+        update={"unsupported": 0.0, "shortlist": None, "temperature": 3.0, "discount": 0.0}
+    )
 
 
 class ObjectCentricRecipe(Recipe):

@@ -154,6 +154,10 @@ class Drafter:
         found = self.search(batch.shown, decoding, near, self._guide(batch))
         if self.captioner and near and not isinstance(self.captioner.tokenizer, Words):
             return [self._whole(some, near, image, decoding, style) for image, some in enumerate(found)]
+        return list(map(self._sound, found))
+
+    def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
+        """The fullest captions that read well. cramped: whether all of the nearest sentences are over the limit."""
         return found
 
     def _guide(self, batch: Retrieved) -> Guide | None:
@@ -167,7 +171,10 @@ class Drafter:
 
         Texts of a word or two are offered in any case, since a captioner of sentences hardly ever writes one.
         """
-        whole = [(text, score) for text, score in found if self.endings[style].is_whole(text, decoding.max_words)]
+        endings, most = self.endings[style], decoding.max_words
+        lengths = (len(split(self.datastore.sentences[number])) for number in near.sentences[image].tolist())
+        cramped = most < endings.long and all(length > most for length in lengths)
+        whole = self._sound([(text, score) for text, score in found if endings.is_whole(text, most)], cramped)
         if whole and decoding.min_words >= _SHORTEST_SENTENCE:
             return whole
         [nearest] = self._retrieve(Neighbours(*(part[image, None] for part in near)), decoding, style)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from threading import Lock
 
 import torch
@@ -151,11 +152,14 @@ class MatchedDrafter(Drafter):
             agreement = self._agreement.guide(batch.voters, config.agreement, config.discount)
         if not (agreement or config.repetition):
             return None
-        return GuessGuide(config.repetition * self._writer.repeats, agreement, self.phrasing)
+        assert self._writer.speller
+        return GuessGuide(config.repetition * self._writer.repeats, agreement, self._writer.speller, self.phrasing)
 
-    def _proposed(self, batch: Retrieved, request: Request) -> list[Candidates]:
-        found = super()._proposed(batch, request)
-        return list(map(self._writer.sound, found)) if self.captioner and self.reranking.repetition else found
+    def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
+        if cramped and found and self.captioner and self.reranking.repetition:  # The search may have skipped a middle.
+            costs = self.phrasing.costs(self.captioner.tokenizer.encode([text for text, _ in found]))
+            found = list(compress(found, (costs == 0).tolist()))
+        return self._writer.sound(found) if self.reranking.repetition else found
 
     def _heed_facts(self, support: Support, about: ImageFacts) -> None:
         """What the user has left blank is not said, and what they know is certain."""

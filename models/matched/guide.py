@@ -53,8 +53,8 @@ class Speller:
             for some, whole in zip(held, self._whole.tolist(), strict=True)
         )
         self._inside = inside.values, inside.owners()
-        self.stops = torch.tensor([not some for some in held])
-        self.joining = self.stops | (self.starting(~lexicon.content[None] * 1.0)[0] > 0)
+        self._stops = torch.tensor([not some for some in held])
+        self._joining = self._stops | (self.starting(~lexicon.content[None] * 1.0)[0] > 0)
 
     def _marked(self, links: tuple[Tensor, Tensor], values: Tensor) -> Tensor:
         """(images, words) values -> (images, tokens), the greatest among each token's linked words, or else 0."""
@@ -65,6 +65,14 @@ class Speller:
     def allowed(self, words: Tensor) -> Tensor:
         """(images, words) mask -> (images, tokens) mask. Some runs of those tokens still spell other words."""
         return (self._marked(self._parts, words) > 0) | (self._whole & (self._marked(self._inside, ~words) == 0))
+
+    def open_phrase_costs(self, scores: Tensor, listed: Tensor) -> Tensor:
+        """Where its noun is barred, a caption would stop at "has a very short". Every run of that is in the corpus, and
+        a stop is as unlikely after "this bird is brown". But there the captioner expects "and", and here only a noun.
+        """
+        closed = scores.exp() @ self._joining[listed][..., None].float()
+        costs = torch.where(closed < _WIDE_OPEN, torch.inf, _OPEN_PHRASE * (_CLOSED / closed).log().clamp(min=0))
+        return torch.where(self._stops[listed][:, None], costs, 0)
 
     def starting(self, values: Tensor) -> Tensor:
         """(images, words) -> (images, tokens): each word's value goes to the token that starts it."""
@@ -97,21 +105,13 @@ class SupportGuide:
         change = torch.where(_used(written, places, scores.shape), again, first)
         change -= self.phrasing.step_costs(written, places, scores.shape[2])
         if tokens.shape[2]:
-            change -= self._open_phrase_costs(scores.cpu(), listed)
+            change -= self.speller.open_phrase_costs(scores.cpu(), listed)
         elif self.speller.opening.any():
             # Saying no name is as likely as saying any of those that the picture does not support.
             unsaid = (self.speller.opening[listed][:, None] & first.isinf()).to(scores.device)
             scores[..., WITHHELD] = scores.masked_fill(~unsaid, -torch.inf).logsumexp(dim=2).clamp(min=_LEAST_UNSAID)
             change[..., WITHHELD] = 0
         scores += change.to(scores.device)
-
-    def _open_phrase_costs(self, scores: Tensor, listed: Tensor) -> Tensor:
-        """Where its noun is barred, a caption would stop at "has a very short". Every run of that is in the corpus, and
-        a stop is as unlikely after "this bird is brown". But there the captioner expects "and", and here only a noun.
-        """
-        closed = scores.exp() @ self.speller.joining[listed][..., None].float()
-        costs = torch.where(closed < _WIDE_OPEN, torch.inf, _OPEN_PHRASE * (_CLOSED / closed).log().clamp(min=0))
-        return torch.where(self.speller.stops[listed][:, None], costs, 0)
 
     def least(self, finished: Tensor, length: int) -> Tensor:
         return finished.clamp(min=garbled_under(length)) - _OUT_OF_REACH
@@ -126,6 +126,7 @@ class GuessGuide:
 
     again: Tensor
     agreement: AgreementGuide | None
+    speller: Speller
     phrasing: Phrasing
 
     def __call__(self, scores: Tensor, tokens: Tensor, among: Shortlist, images: Tensor) -> None:
@@ -135,6 +136,8 @@ class GuessGuide:
             change += self.agreement.gains(written, among, images.cpu())
         if not tokens.shape[2]:  # Or a title would gain by leaving out its brand, and a sentence its subject.
             change -= self.phrasing.step_costs(written, among.places, scores.shape[2]).clamp(max=_OUT_OF_REACH)
+        else:  # Only what is plainly broken: a guess has no barred word to go around.
+            change.masked_fill_(self.speller.open_phrase_costs(scores.cpu(), among.tokens).isinf(), -torch.inf)
         scores += change.to(scores.device)
 
     def least(self, finished: Tensor, length: int) -> Tensor:

@@ -47,7 +47,7 @@ class Writer:
         self, lexicon: Lexicon, phrasing: Phrasing, tokenizer: Tokenizer | None, sentences: Sequence[str]
     ) -> None:
         self._lexicon, self._phrasing = lexicon, phrasing
-        self._speller = Speller(lexicon, tokenizer) if tokenizer else None
+        self.speller = Speller(lexicon, tokenizer) if tokenizer else None
         self._abridger = Abridger(sentences, lexicon, phrasing, (tokenizer or lexicon).encode)
 
     def __call__(
@@ -57,7 +57,7 @@ class Writer:
 
         Those may use any supported word, as few as they can, and be as short as `fewest` words.
         """
-        beams, everyone = search if self._speller else None, torch.arange(len(subjects))
+        beams, everyone = search if self.speller else None, torch.arange(len(subjects))
         found = self._attempt(subjects, everyone, beams, decoding, decoding.min_words, False)
         if beams and decoding.min_words > fewest:  # A caption that was padded out to its length scores badly.
             found = [[one for one in some if one[1] >= garbled_under(fewest)] for some in found]
@@ -74,8 +74,8 @@ class Writer:
     @cached_property
     def repeats(self) -> Tensor:
         """(tokens,): for one that starts a content word, the log chance that a sentence has that word again."""
-        assert self._speller
-        return self._speller.starting((self._lexicon.repeats * self._lexicon.content)[None])[0]
+        assert self.speller
+        return self.speller.starting((self._lexicon.repeats * self._lexicon.content)[None])[0]
 
     def sound(self, guesses: Candidates) -> Candidates:
         """Those that are whole and made of the corpus's words, if any are."""
@@ -109,8 +109,8 @@ class Writer:
         gains = torch.where(sure, _WORTH * (chances - _WORTHLESS).clamp(min=0), -_UNSURE) * (allowed & content)
         gains = torch.stack([row - one.support.costs for row, one in zip(gains, subjects, strict=True)])
         sayable = [one.support.sayable(mask) for one, mask in zip(subjects, allowed, strict=True)]
-        if search and self._speller:
-            guide = SupportGuide.of(self._speller, self._phrasing, allowed, gains, self._lexicon.repeats * content)
+        if search and self.speller:
+            guide = SupportGuide.of(self.speller, self._phrasing, allowed, gains, self._lexicon.repeats * content)
             found = [
                 [(text, score) for text, score in beams if score >= garbled_under(len(split(text)))]
                 for beams in search(places, decoding, guide)

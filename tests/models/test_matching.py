@@ -86,7 +86,7 @@ def test_sinkhorn_makes_sentences_equally_likely():
 def test_reranking_puts_right_a_captioner_that_has_hardly_learned(kind, world):
     blind = {"captioner.feature_noise": 30} | ({"pairing.concepts": 0} if kind == "matched/terms" else {})
     bundle = world.train(kind, blind | {"training.epochs": 1, "decoding.beams": 24})
-    unguided = {"reranking.guidance": 0, "reranking.agreement": 0}
+    unguided = {"reranking.guidance": 0, "reranking.agreement": 0, "reranking.unsupported": 0}
     plain, reranked = (
         replace(bundle, recipe=bundle.recipe.with_settings(unguided | {"reranking.weight": weight}))
         for weight in (0, 3)
