@@ -157,7 +157,7 @@ class Drafter:
         return list(map(self._sound, found))
 
     def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
-        """The fullest captions that read well. cramped: whether all of the nearest sentences are over the limit."""
+        """The fullest captions that read well. cramped: whether the corpus has sentences over their limit."""
         return found
 
     def _guide(self, batch: Retrieved) -> Guide | None:
@@ -172,9 +172,9 @@ class Drafter:
         Texts of a word or two are offered in any case, since a captioner of sentences hardly ever writes one.
         """
         endings, most = self.endings[style], decoding.max_words
-        lengths = (len(split(self.datastore.sentences[number])) for number in near.sentences[image].tolist())
-        cramped = most < endings.long and all(length > most for length in lengths)
-        whole = self._sound([(text, score) for text, score in found if endings.is_whole(text, most)], cramped)
+        whole = self._sound(
+            [(text, score) for text, score in found if endings.is_whole(text, most)], most < endings.long
+        )
         if whole and decoding.min_words >= _SHORTEST_SENTENCE:
             return whole
         [nearest] = self._retrieve(Neighbours(*(part[image, None] for part in near)), decoding, style)
