@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _STYLE_GUIDANCE = 1.0
 _SHORTEST_SENTENCE = 3
+_SHORT_LIST = 1000
 _OWN_VOTE = 0.5  # A retrieved sentence agrees with itself in full, which says little.
 
 
@@ -133,6 +134,11 @@ class Drafter:
     def _blend(self) -> float:
         """The weight of each very like training image."""
         return self.reranking.expansion
+
+    @property
+    def _discount(self) -> float:
+        """A short list may have only one sentence on each subject, which is then no stray one."""
+        return self.reranking.discount * (len(self.datastore) >= _SHORT_LIST)
 
     def _blended(self, own: ImageFeatures) -> ImageFeatures:
         if not (self.expansion and self._blend):
@@ -266,7 +272,7 @@ class Drafter:
     def _rerank(self, found: Sequence[Candidates], near: Neighbours) -> tuple[list[Candidates], list[dict[str, float]]]:
         """Also gives each text's agreement with its neighbours."""
         texts, config = [[text for text, _ in candidates] for candidates in found], self.reranking
-        votes, unsupported = self.reranker.votes(texts, near, config.discount)
+        votes, unsupported = self.reranker.votes(texts, near, self._discount)
         if not self.captioner:
             own = votes.argmax(dim=2, keepdim=True)
             votes.scatter_(2, own, _OWN_VOTE * votes.gather(2, own))

@@ -149,7 +149,7 @@ class MatchedDrafter(Drafter):
     def _guide(self, batch: Retrieved) -> Guide | None:
         config, agreement = self.reranking, None
         if batch.voters and config.agreement:
-            agreement = self._agreement.guide(batch.voters, config.agreement, config.discount)
+            agreement = self._agreement.guide(batch.voters, config.agreement, self._discount)
         if not (agreement or config.repetition):
             return None
         assert self._writer.speller

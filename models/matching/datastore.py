@@ -37,7 +37,7 @@ class RerankingConfig(Config):
     weight: float = Field(default=3.0, ge=0)
     """How much a beam's CIDEr against those adds to its score."""
     discount: float = Field(default=0.0, ge=0)
-    """In that CIDEr, each phrase counts as if this many fewer of those held it: one stray sentence is no vote."""
+    """In that CIDEr, each phrase counts as if this many fewer of those held it, in a corpus of 1,000 or more."""
     agreement: float = Field(default=0.0, ge=0)
     """With --guess, a beam gains this times its CIDEr against those while it is being written."""
     repetition: float = Field(default=0.0, ge=0)

@@ -17,18 +17,16 @@ from torch.nn import functional
 from uncap.models.core.ragged import Ragged
 from uncap.models.metrics.cider import ORDERS, Cider, grams_of, length_penalty
 
-_SUPPORTED, _MOST_DISCOUNT = 0.1, 0.1
+_SUPPORTED = 0.1
 
 
 def discounted(totals: Tensor, squares: Tensor, discount: float) -> Tensor:
     """The share of each n-gram's weight that counts, from the sums of its holders' weights and of their squares.
 
     A search picks the n-grams that are overrated by chance, and those are the ones that few sentences hold. So each
-    loses this many holders, as in absolute discounting. But a sentence with much of the weight, as in a short list,
-    is no stray one.
+    loses this many holders, as in absolute discounting.
     """
-    totals = totals.clamp(min=1e-12)
-    return (1 - discount * (squares / totals).clamp(max=_MOST_DISCOUNT) / totals).clamp(min=0)
+    return (1 - discount * squares / totals.square().clamp(min=1e-20)).clamp(min=0)
 
 
 @dataclass(frozen=True)

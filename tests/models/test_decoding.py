@@ -140,8 +140,3 @@ def test_with_a_discount_a_phrase_counts_as_if_one_fewer_held_it(holders, share)
     stored = Ragged.of([[4, 5, 6, 7]] * holders + [[8, 9, 10, 11]] * (20 - holders))
     given = Ragged.of([[4, 5, 6, 7]]), torch.arange(20)[None], torch.full((1, 20), 0.05)
     assert float(Consensus(stored)(*given, 1).cider.sum()) == pytest.approx(10 * holders * share, abs=1e-4)
-
-
-def test_a_sentence_with_most_of_the_weight_keeps_its_vote():
-    stored, weights = Ragged.of([[4, 5, 6, 7], [8, 9, 10, 11]]), torch.tensor([[0.8, 0.2]])
-    assert Consensus(stored)(stored, torch.arange(2)[None], weights, 1).cider[0, 0, 0] > 8
