@@ -189,6 +189,8 @@ class WordSupport:
         least = torch.tensor([LEAST.get(kind, LEAST[Kind.ORDINARY]) for kind in Kind])[lexicon.kinds]
         raised = torch.tensor(lexicon.least) if lexicon.least else self._raised(chances)[:, None] + _UNCALIBRATED
         raised = raised + caution + (lessons.caution if lessons else 0)
+        if lessons:  # They may lower every chance, since one caption leaves out much that is true.
+            least = least + min(lessons.caution, 0) * (lexicon.kinds == Kind.ORDINARY)
         allowed = (chances + lent >= least) | (~lexicon.content & (shares[0] >= _FUNCTION_SHARE))
         sure = allowed & ((chances + lent >= raised + _UNCALIBRATED * (named & (not lexicon.least))) | ~lexicon.content)
         along = torch.as_tensor(evidence.along) >= _TELLING_ALONG

@@ -21,7 +21,7 @@ from uncap.models.text.words import split
 
 _PART = 256
 _FEWEST_JUDGED, _FEW_WRONG = 30, 0.15
-_CAUTIONS = [step / 100 for step in range(-5, 16)]
+_CAUTIONS = [step / 100 for step in range(-12, 16)]
 
 
 def _example(captions: Sequence[Reviewed]) -> Example:
@@ -87,7 +87,11 @@ def _caution(before: Sequence[Support], after: Sequence[Support], examples: Sequ
     wrong = lexicon.content.repeat(len(examples), 1)
     for row, one in zip(wrong, examples, strict=True):
         row[[lexicon.numbers[w] for text in one.captions for w in split(text) if w in lexicon.numbers]] = False
-    old, new = (torch.stack([one.chances * one.allowed * lexicon.content for one in some]) for some in (before, after))
+    ordinary = lexicon.kinds == Kind.ORDINARY
+    old, new = (
+        torch.stack([one.chances * (ordinary | (one.allowed & lexicon.content)) for one in some])
+        for some in (before, after)
+    )
     least = max(lexicon.least, LEAST[Kind.ORDINARY])
     for caution in _CAUTIONS:
         written = new >= least + caution

@@ -51,7 +51,7 @@ class RerankingConfig(Config):
     expansion_if_shared: bool = False
     """Whether that weight falls, as far as 0, where like images differ in what the sentences say of them."""
     caution: float = Field(default=0.0, ge=-0.3, le=0.3)
-    """Added to the support that the field asks of a word. Under 0, captions say more; no word ever needs under 0.35."""
+    """Added to the support that the field asks of a word. Under 0, captions say more, down to a support of 0.35."""
 
 
 class Neighbours(NamedTuple):
