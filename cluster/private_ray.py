@@ -81,13 +81,13 @@ def refusal_of(group: Any) -> int | None:
 
 
 def drop_idle_cleaner(trainer: Any) -> None:
-    """Ray Train starts a process that watches its controller through the dashboard. On a cluster without one, that
-    looks for it for 40 seconds and dies, and a training that ends sooner waits 12 seconds for it to stop.
+    """Ray Train starts a process that watches its controller through the dashboard. On a cluster without one it can
+    see nothing, and the end of a training waits up to 12 seconds for it to stop.
     """
     with suppress(*_GONE):
         names = pkgutil.resolve_name("ray._private.ray_constants")
         look_up = pkgutil.resolve_name("ray.experimental.internal_kv:_internal_kv_get")
-        if not look_up(names.DASHBOARD_ADDRESS, namespace=names.KV_NAMESPACE_DASHBOARD):
+        if not look_up("webui:url", namespace=names.KV_NAMESPACE_DASHBOARD):
             usual = trainer._create_default_callbacks
             trainer._create_default_callbacks = lambda: [
                 one for one in usual() if type(one).__name__ != "PlacementGroupCleanerCallback"
