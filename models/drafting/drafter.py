@@ -163,7 +163,7 @@ class Drafter:
         return list(map(self._sound, found))
 
     def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
-        """The fullest captions that read well. cramped: whether the corpus has sentences over their limit."""
+        """The fullest captions that read well. cramped: whether a limit or a blocked word was in their way."""
         return found
 
     def _guide(self, batch: Retrieved) -> Guide | None:
@@ -178,9 +178,8 @@ class Drafter:
         Texts of a word or two are offered in any case, since a captioner of sentences hardly ever writes one.
         """
         endings, most = self.endings[style], decoding.max_words
-        whole = self._sound(
-            [(text, score) for text, score in found if endings.is_whole(text, most)], most < endings.long
-        )
+        cramped = most < endings.long or bool(decoding.blocked)
+        whole = self._sound([(text, score) for text, score in found if endings.is_whole(text, most)], cramped)
         if whole and decoding.min_words >= _SHORTEST_SENTENCE:
             return whole
         [nearest] = self._retrieve(Neighbours(*(part[image, None] for part in near)), decoding, style)

@@ -156,7 +156,7 @@ class MatchedDrafter(Drafter):
         return GuessGuide(config.repetition * self._writer.repeats, agreement, self._writer.speller, self.phrasing)
 
     def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
-        if cramped and found and self.captioner and self.reranking.repetition:  # A search short of room skips words.
+        if cramped and found and self.captioner and self.reranking.repetition:  # Such a search leaves holes.
             costs = self.phrasing.costs(self.captioner.tokenizer.encode([text for text, _ in found]))
             found = list(compress(found, costs.isfinite().tolist()))
         return self._writer.sound(found) if self.reranking.repetition else found
