@@ -168,14 +168,15 @@ class Lessons:
         keys = functional.normalize(embeddings.float() - centre)
         landmarks, importance = keys[even_sample(len(keys), _LANDMARKS)], torch.from_numpy(rarities[columns]).sqrt()
         usual = torch.from_numpy(weights.mean(axis=0) @ holders).float()
-        *fitted, left_out = _regression(keys, landmarks, errors_of, usual, confirmed, importance.float())
+        fitted = _regression(keys, landmarks, errors_of, usual, confirmed, importance.float())
+        coefficients, trust, doubt, left_out = fitted
 
         def rarity(term: Term) -> float:
             number = numbers.get(term, len(rarities))
             return float(rarities[number]) if number < len(rarities) else math.log(holders.shape[0] + 1) ** 2
 
         new_words = NewWords((text for one in examples for text in one.captions), vocabulary.lexicon)
-        regression = (confirmed, centre, landmarks, *fitted, usual)
+        regression = (confirmed, centre, landmarks, coefficients, trust, doubt, usual)
         return cls(terms, rarity, holders, *regression, (norms[0], norms[1]), vocabulary.lexicon, new_words), left_out
 
     @cached_property
