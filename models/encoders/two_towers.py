@@ -182,7 +182,8 @@ class TwoTowers(PublishedEncoder):
         """kept: how many tokens each one's are merged into, if they are."""
         if not sentences:
             return torch.empty(0, self.width, dtype=torch.float16)
-        _, most = self.text_layers, 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
+        _ = self.text_layers  # Now, or each thread would build its own.
+        most = 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
         size = min(most, math.ceil(len(sentences) / at_once(self.device)))
         alike = defaultdict[int | None, list[int]](list)
         for row, count in enumerate(kept):

@@ -156,10 +156,12 @@ class MatchedDrafter(Drafter):
         return GuessGuide(config.repetition * self._writer.repeats, agreement, self._writer.speller, self.phrasing)
 
     def _sound(self, found: Candidates, cramped: bool = False) -> Candidates:
-        if cramped and found and self.captioner and self.reranking.repetition:  # Such a search leaves holes.
+        if not self.reranking.repetition:
+            return found
+        if cramped and found and self.captioner:  # Such a search leaves holes.
             costs = self.phrasing.costs(self.captioner.tokenizer.encode([text for text, _ in found]))
             found = list(compress(found, costs.isfinite().tolist()))
-        return self._writer.sound(found) if self.reranking.repetition else found
+        return self._writer.sound(found)
 
     def _heed_facts(self, support: Support, about: ImageFacts) -> None:
         """What the user has left blank is not said, and what they know is certain."""

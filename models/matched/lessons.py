@@ -269,8 +269,8 @@ def _regression(
         return _Trial(round(gain, 3), penalty, doubt, trust, predicted)
 
     best = max((trial(penalty, 0) for penalty in _PENALTIES), key=lambda one: (one.gain, -abs(math.log(one.penalty))))
-    doubting = max((trial(best.penalty, doubt) for doubt in _DOUBTS), key=lambda one: one.gain)
-    if len(keys) >= _FEWEST_TO_DOUBT and doubting.gain > _CLEARLY_BETTER * best.gain:
-        best = doubting
+    if len(keys) >= _FEWEST_TO_DOUBT:
+        doubting = max((trial(best.penalty, doubt) for doubt in _DOUBTS), key=lambda one: one.gain)
+        best = doubting if doubting.gain > _CLEARLY_BETTER * best.gain else best
     coefficients = whitening @ (directions / (variances + best.penalty)) @ (sums + best.doubt * unusual_sums)
     return coefficients, best.trust, best.doubt, LeftOut(judged, best.predicted)

@@ -31,7 +31,6 @@ _LENIENCE, _GUESSING_LENIENCE = (0.86, 0.82), (0.45, 0.1)
 """A later sentence's ordinary words need the first share of the support that the field asks of a caption's. They need
 the second where that gives no second sentence."""
 _ALWAYS_ENOUGH = 0.46  # A field that supports plenty of words asks much of a caption, which has room for few.
-_EAGERNESS = 3.0
 _NEW_WORD, _BARRED_WORD = 6.0, 0.7
 """In retrieval, a sentence gains the first times the support of each unsaid word, and loses the second for any word
 that may not be written."""
@@ -141,7 +140,7 @@ class ParagraphDrafter(OpeningDrafter):
             for row, support in zip(stuck, self._beyond([going[row] for row in stuck], features, request), strict=True):
                 supports[row] = support
         narrowed = [
-            one.paragraph.narrowed(self._usable(one, support, request), _EAGERNESS, revising)
+            one.paragraph.narrowed(self._usable(one, support, request), revising)
             for one, support in zip(going, supports, strict=True)
         ]
         bias = self._towards(narrowed, supports) if bias is None else bias

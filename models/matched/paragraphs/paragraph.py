@@ -29,6 +29,7 @@ _KEPT = 1.5
 """A search that revises a sentence takes that sentence's words as if they had this support."""
 _SAID_AGAIN = (1.0, 2.5)
 """What a word of an earlier sentence costs in a search: at first, and after a search that found nothing."""
+_EAGERNESS = 3.0
 _OPENING = 3
 _SHORT, _LONG = 0.85, 1.25
 _ALTERNATIVES = 8
@@ -137,10 +138,10 @@ class Paragraph:
         """The mask of the lexicon's words that claim something, and that it neither has nor rules out."""
         return self.lexicon.content & ~self._mask(self._said | self._rivals(self._said, None))
 
-    def narrowed(self, support: Support, eagerness: float, revising: bool) -> Support:
+    def narrowed(self, support: Support, revising: bool) -> Support:
         """For the next search, with facts, rivals and most of what was said barred.
 
-        Only an unsaid word gains, and as if it had `eagerness` times its support.
+        Only an unsaid word gains, and as if it had several times its support.
         """
         lexicon, said, chances = self.lexicon, self._said, support.chances
         old, numbers = self._mask(said), lexicon.kinds == Kind.NUMBER
@@ -158,7 +159,7 @@ class Paragraph:
             recounted = self._mask(word for word in claims if not _is_new(word, self._subjects()))  # "Dog" and "dogs".
             barred |= (old & ~again) | (~old & (recounted | (forms & (chances < _LIKELY))))
             barred |= numbers & (old & numbers).any()
-            chances, costs = eagerness * chances, costs * _SAID_AGAIN[min(self.failures, len(_SAID_AGAIN) - 1)]
+            chances, costs = _EAGERNESS * chances, costs * _SAID_AGAIN[min(self.failures, len(_SAID_AGAIN) - 1)]
         allowed = support.allowed & ~(barred & lexicon.content)
         chances, new = chances * ~old, allowed & support.telling & ~(old | forms)
         if revising:
