@@ -37,18 +37,13 @@ class _Replica:
             self._unchecked = False
 
 
-def _use_threads(count: int) -> None:
-    import torch
-
-    torch.get_num_threads()  # A thread's first use of torch would otherwise undo the next line.
-    torch.set_num_threads(count)
-
-
 class _Batched(Generic[Stage]):
     """A stage on a thread of its own, which keeps one team of torch's threads warm."""
 
     def __init__(self, make: Callable[[], Stage], threads: int, batch: int) -> None:
-        thread = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        from uncap.models.core.threads import use_threads
+
+        thread = ThreadPoolExecutor(1, initializer=use_threads, initargs=(threads,))
         self.stage = thread.submit(make).result()
 
         async def run(items: list[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ Each image has an outcome of its own, because an exception would fail all of its
 
 import io
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
@@ -18,7 +19,7 @@ from safetensors.torch import load, save
 from uncap.cluster.storage import Location
 from uncap.models.bundle import Bundle, Caption
 from uncap.models.core.errors import InputError
-from uncap.models.core.threads import side_by_side
+from uncap.models.core.threads import at_once, side_by_side
 from uncap.models.detected.detectors.base import Detector
 from uncap.models.detected.naming import in_generic_terms
 from uncap.models.images.decoding import UnreadableImage
@@ -47,7 +48,7 @@ def _unpacked(data: bytes) -> Output:
 
 
 class VisionStage:
-    """On a CPU, a lone image gets all the threads, for latency; several get a thread each, which is more efficient."""
+    """On a CPU, a lone image gets all the threads, for latency; several are shared out among them, which is faster."""
 
     def __init__(
         self,
@@ -65,8 +66,9 @@ class VisionStage:
             self([(picture.getvalue(), wanted)])
 
     def __call__(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
-        batches = [[image] for image in images] if self._device.type == "cpu" else [images]
-        return list(chain(*side_by_side(self._extract, batches, self._device)))
+        size = math.ceil(len(images) / at_once(self._device))
+        shares = [images[start : start + size] for start in range(0, len(images), size)]
+        return list(chain(*side_by_side(self._extract, shares, self._device)))
 
     def _extract(self, images: Sequence[tuple[bytes, Wanted]]) -> list[Extracted | Result]:
         outcomes: list[Extracted | Result] = [Extracted({}, 0, 0) for _ in images]

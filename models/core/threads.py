@@ -1,6 +1,8 @@
 """Sharing this process's cores among batches."""
 
 import math
+import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,12 +14,21 @@ Result = TypeVar("Result")
 
 _MOST_AT_ONCE = 8  # More would wait for Python's lock.
 _LEAST = 16
+_kept = threading.local()
 
 
-def _use_threads(count: int) -> None:
+def use_threads(count: int) -> None:
     """For this thread's work in torch, and that of threads yet to start."""
     torch.get_num_threads()  # A thread's first use of torch would otherwise undo the next line.
     torch.set_num_threads(count)
+
+
+def _pool(count: int, each: int) -> ThreadPoolExecutor:
+    """Kept for the calling thread, since a new thread's first batch is slow. A forked process starts its own."""
+    pools: dict[tuple[int, ...], ThreadPoolExecutor] = vars(_kept).setdefault("pools", {})
+    if (key := (os.getpid(), count, each)) not in pools:
+        pools[key] = ThreadPoolExecutor(count, initializer=use_threads, initargs=(each,))
+    return pools[key]
 
 
 def at_once(device: torch.device) -> int:
@@ -44,8 +55,7 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], device: 
     count = min(threads // each, most)
     whole = len(items) // count * count
     try:
-        with ThreadPoolExecutor(count, initializer=_use_threads, initargs=(each,)) as pool:
-            done = list(pool.map(work, items[:whole]))
+        done = list(_pool(count, each).map(work, items[:whole]))
     finally:
-        _use_threads(threads)
+        use_threads(threads)
     return done + side_by_side(work, items[whole:], device)

@@ -1,4 +1,6 @@
+import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -33,6 +35,28 @@ def test_two_items_are_worked_on_at_once():
     torch.set_num_threads(2)
     barrier = threading.Barrier(2, timeout=30)
     assert sorted(side_by_side(lambda _: barrier.wait(), "ab", CPU)) == [0, 1]
+
+
+def working_threads():
+    barrier = threading.Barrier(2, timeout=30)
+    return set(side_by_side(lambda _: (barrier.wait(), threading.current_thread())[1], "ab", CPU))
+
+
+def test_the_same_threads_work_on_a_callers_next_items_and_another_caller_has_its_own():
+    torch.set_num_threads(2)
+    first = working_threads()
+    assert working_threads() == first
+    with ThreadPoolExecutor(1) as other:
+        assert not other.submit(working_threads).result() & first
+
+
+def test_a_forked_process_does_not_wait_for_its_parents_threads():
+    torch.set_num_threads(2)
+    working_threads()
+    child = multiprocessing.get_context("fork").Process(target=working_threads, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("items", [(1, 2), (1, 0)])
