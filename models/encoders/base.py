@@ -77,7 +77,7 @@ class Encoder(VisionModel[Tensor]):
         return False
 
     def embed_roughly(self, sentences: Sequence[str]) -> Tensor:
-        """Faster than `embed` if it `has_rough_way`, and still far nearer to it than the student comes."""
+        """Faster than `embed` if it `has_rough_way`, and nearer to it than the student comes on varied sentences."""
         return self.embed(sentences)
 
     def embed_whole(self, texts: Sequence[str], embed: Callable[[list[str]], Tensor] | None = None) -> Tensor:

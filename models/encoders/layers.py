@@ -22,6 +22,7 @@ _STEPS = ("attend", "mix", "up", "down")
 _ROTATED = ("attend", "up")
 """The steps that read the states, and so in 8 bits get rows that are near the standard normal."""
 _MOST_ERROR = 0.06
+_WIDEST_POWER = 100  # Of two. bf16 reaches 127 either way.
 _QUICK_GELU = 1.702
 _LEAST_GELU, _LEAST_SILU = -0.171, -0.279
 _SLOPE = math.sqrt(8 / math.pi)
@@ -167,11 +168,27 @@ def _integer_step(made: Tensors, layer: int, name: str, shape: Shape) -> _Step:
     return Int8Linear(levels, scales, bias, shape.least(name))
 
 
+def _first_all_in_integers(made: Tensors, shape: Shape) -> list[_Step]:
+    whole = {name: tensor for name, tensor in made.items() if not name.endswith(".weight")}
+    for step in (f"0.{name}" for name in _STEPS if f"0.{name}.weight" in made):
+        whole[f"{step}.levels"], whole[f"{step}.scales"] = quantise(made[f"{step}.weight"])
+    return [_integer_step(whole, 0, name, shape) for name in _STEPS]
+
+
 def _attention_by_products(parts: Tensor, bias: Tensor | None) -> Tensor:
-    """Of (3, batch, heads, n, each) in bf16. Without AMX this takes half the time of torch's own attention."""
+    """Of (3, batch, heads, n, each) in bf16. Without AMX this takes half the time of torch's own attention.
+
+    A softmax spends most of its time on each row's greatest score, which only matters where the powers leave the range.
+    """
     query, key, value = parts.contiguous()
-    scores = query.mul_(query.shape[-1] ** -0.5) @ key.mT
-    return (scores if bias is None else scores.add_(bias)).softmax(dim=-1) @ value
+    scores = query.mul_(query.shape[-1] ** -0.5 / math.log(2)) @ key.mT
+    powers = (scores if bias is None else scores.add_(bias, alpha=1 / math.log(2))).exp2_()
+    sums = powers.sum(dim=-1, keepdim=True)
+    mixed = (powers @ value).div_(sums)
+    for one, head in (sums.log2().abs_() > _WIDEST_POWER).flatten(2).any(dim=2).nonzero().tolist():
+        again = query[one, head].float() @ key[one, head].float().T * math.log(2)
+        mixed[one, head] = (again if bias is None else again + bias[one, 0]).softmax(dim=1) @ value[one, head].float()
+    return mixed
 
 
 class Layers:
@@ -181,8 +198,11 @@ class Layers:
     weights calls `run`.
     """
 
-    def __init__(self, layers: list[list[_Step]], shape: Shape, rotation: Tensor | None) -> None:
-        self._layers, self._shape, self._rotation = layers, shape, rotation
+    def __init__(
+        self, layers: list[list[_Step]], shape: Shape, rotation: Tensor | None, first: Tensors | None = None
+    ) -> None:
+        """first: in 8 bits, what `quantised` made of the first layer."""
+        self._layers, self._shape, self._rotation, self._first = layers, shape, rotation, first or {}
         both = () if rotation is None else (rotation.T.contiguous(), rotation)
         self._turns = [float_step(weight, weight.new_zeros(len(weight))) for weight in both]
 
@@ -201,7 +221,12 @@ class Layers:
     def in_integers(cls, made: Tensors, shape: Shape) -> "Layers":
         """From what `quantised` made."""
         steps = [[_integer_step(made, layer, name, shape) for name in _STEPS] for layer in range(shape.layers)]
-        return cls(steps, shape, made["rotation"])
+        return cls(steps, shape, made["rotation"], {name: made[name] for name in made if name.startswith("0.")})
+
+    def coarser(self) -> "Layers":
+        """Of layers in 8 bits: the same, with no step of the first left in floats."""
+        first = _first_all_in_integers(self._first, self._shape)
+        return Layers([first, *self._layers[1:]], self._shape, self._rotation)
 
     def turned(self, rows: Tensor) -> Tensor:
         return rows if self._rotation is None else self._turns[0](rows)
@@ -239,13 +264,13 @@ class Layers:
                 states, mixed = states[rows, read, None], mixed[rows, read, None]
             states += mix(mixed)
             if merging and number in merging.kept:
-                states, sizes = merging(number, states, sizes, parts)
+                states, sizes = merging(number, states, torch.ones(states.shape[:2]) if sizes is None else sizes, parts)
             states += down(up(states))
         return states, sizes
 
-    def __call__(self, tokens: Tensor, read: Tensor | None = None, merging: Merging | None = None) -> Tensor:
+    def __call__(self, tokens: Tensor, read: Tensor | None = None) -> Tensor:
         """(batch, n, width) -> the same; or with the (batch,) places to `read`, (batch, width) for less work."""
-        states, _ = self.run(tokens.clone() if self._rotation is None else apart(self.turned)(tokens), read, merging)
+        states, _ = self.run(tokens.clone() if self._rotation is None else apart(self.turned)(tokens), read)
         return self.turned_back(states if read is None else states[:, 0])
 
 

@@ -11,25 +11,23 @@ from torch import Tensor
 
 from uncap.models.core.checkpoints import checksum
 from uncap.models.encoders.layers import Layers, activate, apart, beside_integers, float_step
-from uncap.models.encoders.merging import Merging, attention_received
+from uncap.models.encoders.merging import PatchMerging, SentenceMerging
 from uncap.models.encoders.towers import Tower
 from uncap.models.encoders.two_towers import TwoTowers
 
 _TOWER = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-_STEP = 4  # Sentences that keep as many tokens share a batch.
+_USUAL_LENGTH, _STEP, _MORE = 10, 8, 6  # For each step that a sentence is longer, it keeps so many more tokens.
+_ROUGH_BATCH = 32
 
 
 class Merges(NamedTuple):
-    """image: the layers that merge, and how many tokens they keep.
-    text_layer: the one that merges for `embed_roughly`. It keeps as many tokens as a sentence has, and `spare` more.
-    """
+    """The layers that merge, and how many tokens they keep. The text tower merges only for `embed_roughly`."""
 
     image: Mapping[int, int]
-    text_layer: int
-    spare: int
+    text: Mapping[int, int]
 
 
-MERGES = {"43a99d479272578b+e4a0b2803844c9f4": Merges({5: 168, 6: 140, 7: 116, 9: 88}, 1, 23)}
+MERGES = {"43a99d479272578b+e4a0b2803844c9f4": Merges({5: 168, 6: 140, 7: 116, 9: 88}, {1: 24, 3: 20, 10: 12})}
 """How tokens are merged in int8, by the checksum of a model on which it was measured: siglip2-base-patch16-224."""
 
 
@@ -118,29 +116,52 @@ class Siglip(TwoTowers):
         return MERGES.get(checksum(self.folder)) if self.dtype == torch.int8 else None
 
     @cached_property
-    def _merging(self) -> Merging | None:
-        def pooled(normed: Tensor, sizes: Tensor, _: Tensor) -> Tensor:
-            return self._head.attention(normed[None], sizes[None])[0]
+    def _merging(self) -> PatchMerging | None:
+        return PatchMerging(self._merges.image, self.image_layers.norm, self._head.attention) if self._merges else None
 
-        return Merging(self._merges.image, self.image_layers.norm, pooled) if self._merges else None
+    @cached_property
+    def _turned_padding(self) -> Tensor:
+        assert self.tokenizer.padding
+        padding = self.piece_vectors(torch.tensor(self.tokenizer.padding["pad_id"]))
+        return self.text_layers.turned(padding + self.text["embeddings.position_embedding.weight"])
+
+    def _turned_tokens(self, sentences: list[str]) -> Tensor:
+        """Each sentence is turned apart, so that its batch changes no bit of it."""
+        places = self.text["embeddings.position_embedding.weight"]
+        states = self._turned_padding.repeat(len(sentences), 1, 1)
+        for row, one in zip(states, self._encode(sentences), strict=True):
+            length = max(1, sum(one.attention_mask))
+            row[:length] = self.text_layers.turned(self.piece_vectors(torch.tensor(one.ids[:length])) + places[:length])
+        return states
+
+    def _read(self, layers: Layers, sentences: list[str], merging: SentenceMerging | None = None) -> Tensor:
+        last = torch.full((len(sentences),), -1)
+        return layers.turned_back(layers.run(self._turned_tokens(sentences), last, merging)[0][:, 0])
+
+    def _text_states(self, sentences: list[str]) -> Tensor:
+        return self._read(self.text_layers, sentences) if self.dtype == torch.int8 else super()._text_states(sentences)
 
     @property
     def has_rough_way(self) -> bool:
         return self._merges is not None
 
+    @cached_property
+    def _coarse_layers(self) -> Layers:
+        return self.text_layers.coarser()
+
     def embed_roughly(self, sentences: Sequence[str]) -> Tensor:
+        """The padding is where the tower works a sentence out, so it cannot be dropped. But much of it is alike."""
         if not (self._merges and sentences):
             return self.embed(sentences)
-        counts = (self.pieces(sentences).lengths() + self._merges.spare + _STEP - 1) // _STEP * _STEP
-        window = self.text.config["max_position_embeddings"]
-        return self._embed(sentences, [count if count < window else None for count in counts.tolist()])
+        layers, usual = self._coarse_layers, self._merges.text
+        extra = ((self.pieces(sentences).lengths() - _USUAL_LENGTH).clamp(min=0) // _STEP * _MORE).tolist()
+        extra_of = dict(zip(sentences, extra, strict=True))
 
-    def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
-        """The padding is where the tower works a sentence out, so it cannot be dropped. But much of it is alike."""
-        if not (kept and self._merges):
-            return super()._text_states(tokens, read, kept)
-        merging = Merging({self._merges.text_layer: kept}, self.text_layers.norm, attention_received, last_apart=True)
-        return self.text_layers(tokens, torch.full_like(read, kept - 1), merging)
+        def states(alike: list[str]) -> Tensor:
+            kept = {layer: count + extra_of[alike[0]] for layer, count in usual.items()}
+            return self._read(layers, alike, SentenceMerging(kept, layers.norm))
+
+        return self._embed(sentences, states, _ROUGH_BATCH, extra)
 
     def _image_vectors(self, pixels: Tensor) -> Tensor:
         states, sizes = self.image_layers.run(self._entrance(self._patches(pixels)), merging=self._merging)

@@ -4,7 +4,7 @@ import math
 import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -175,32 +175,34 @@ class TwoTowers(PublishedEncoder):
         return tokens + self.text["embeddings.position_embedding.weight"][: ids.shape[1]], read.to(self.device)
 
     def embed(self, sentences: Sequence[str]) -> Tensor:
-        return self._embed(sentences, [None] * len(sentences))
+        most = 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
+        return self._embed(sentences, self._text_states, most, [0] * len(sentences))
 
     @torch.inference_mode()
-    def _embed(self, sentences: Sequence[str], kept: Sequence[int | None]) -> Tensor:
-        """kept: how many tokens each one's are merged into, if they are."""
+    def _embed(
+        self, sentences: Sequence[str], states_of: Callable[[list[str]], Tensor], most: int, kinds: Sequence[int]
+    ) -> Tensor:
+        """In batches of at most so many sentences, all of one kind."""
         if not sentences:
             return torch.empty(0, self.width, dtype=torch.float16)
         _ = self.text_layers  # Now, or each thread would build its own.
-        most = 512 if self.device.type == "cuda" else 16 if self.dtype == torch.int8 else 4
         size = min(most, math.ceil(len(sentences) / at_once(self.device)))
-        alike = defaultdict[int | None, list[int]](list)
-        for row, count in enumerate(kept):
-            alike[count].append(row)
+        alike = defaultdict[int, list[int]](list)
+        for row, kind in enumerate(kinds):
+            alike[kind].append(row)
         batches = [rows[start : start + size] for rows in alike.values() for start in range(0, len(rows), size)]
 
         @torch.inference_mode()
         def vectors(rows: list[int]) -> Tensor:
-            states = self._text_states(*self._text_tokens([sentences[row] for row in rows]), kept[rows[0]])
+            states = states_of([sentences[row] for row in rows])
             return self._text_vectors(self.text.norm("final_layer_norm", states)).cpu()
 
         batches.sort(key=len, reverse=True)  # So that the threads end together.
         found = torch.cat(side_by_side(vectors, batches, self.device))
         return self._unit(found[torch.tensor([row for rows in batches for row in rows]).argsort()]).half()
 
-    def _text_states(self, tokens: Tensor, read: Tensor, kept: int | None) -> Tensor:
-        return self.text_layers(tokens, read)
+    def _text_states(self, sentences: list[str]) -> Tensor:
+        return self.text_layers(*self._text_tokens(sentences))
 
     @classmethod
     @abstractmethod

@@ -13,7 +13,6 @@ from uncap.models.core.ragged import Ragged
 _RIDGE = 0.01
 _PAIR_WEIGHT = 0.7
 _BLOCK = 1024
-_HELD_OUT = 0.1
 
 
 def covering_order(pieces: Ragged) -> Tensor:
@@ -80,14 +79,12 @@ class Student:
             out[:] = torch.where(places[block, None] < 0, guesses, embeddings[places[block]])
         return predicted
 
-    def checked(self, known: Tensor, embeddings: Tensor) -> tuple[float, float]:
-        """How well it predicts the last tenth of these embeddings from the others.
+    def checked(self, known: Tensor, embeddings: Tensor, checks: int) -> tuple[float, float]:
+        """How well it predicts the first so many of these embeddings from the others.
 
         Gives the share of their variance that it explains, and the root of its mean squared distance from them. A
         sentence's fit to a picture is off in proportion to that distance, however varied the corpus is.
-        In the covering order, the last are the most like the sentences that were not taken.
         """
-        cut = round(len(known) * (1 - _HELD_OUT))
-        true, centre = embeddings[cut:].float(), embeddings[:cut].float().mean(dim=0)
-        error = (self.predict(known[:cut], embeddings[:cut], known[cut:]) - true).square().sum()
+        true, centre = embeddings[:checks].float(), embeddings[checks:].float().mean(dim=0)
+        error = (self.predict(known[checks:], embeddings[checks:], known[:checks]) - true).square().sum()
         return float(1 - error / (true - centre).square().sum().clamp(min=1e-12)), float(error / len(true)) ** 0.5

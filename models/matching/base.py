@@ -36,10 +36,10 @@ class MatchingConfig(Config):
     images: int = Field(default=4096, ge=0)
     """The most training images that matching by embeddings learns from; 0 learns from the sentences alone."""
     embedded: int | None = Field(default=3000, ge=100)
-    """How many sentences pass through the encoder at first; a student predicts the others' embeddings. null for all."""
+    """How many sentences pass through the encoder at least; a student predicts the others' embeddings. null for all."""
     explained: float = Field(default=0.5, ge=0, le=1)
-    """More do, unless the student explains this share of held-out embeddings' variance."""
-    tolerance: float | None = Field(default=0.27, gt=0)
+    """More do, unless from two thirds of those the student explains this share of held-out embeddings' variance."""
+    tolerance: float | None = Field(default=0.22, gt=0)
     """More do, unless it also comes this near to those embeddings, whose length is 1; null for any distance."""
     growth: int = Field(default=8, ge=2)
     """At most this many times `matching.embedded` sentences pass through the encoder."""

@@ -23,7 +23,7 @@ class EmbeddingCache:
 
     def __init__(self, encoder: Encoder, precision: str, rough: bool = False) -> None:
         """`precision` is the one that was asked for: with auto, this process and its workers each choose their own."""
-        key = digest(encoder.cache_key, precision) + "-rough" * rough
+        key = digest(encoder.cache_key, precision) + "-rough-2" * rough
         self._folder = cache_folder() / f"sentences-{EMBEDDINGS.version}-{key}"
 
     def find(self, sentences: Sequence[str]) -> dict[str, Tensor]:

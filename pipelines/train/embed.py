@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from uncap.cluster.actors import Fatal, run_on_actors
 from uncap.cluster.connection import Cluster
@@ -26,7 +27,9 @@ log = logging.getLogger(__name__)
 FEW = 1000
 """Up to this many sentences, starting workers takes longer than they save."""
 JOB = 250
-_MOST_TAUGHT = 3  # Times `matching.embedded`. The student's memory grows with the square of its sample.
+_TAUGHT = 9000  # The student's memory grows with the square of its sample.
+_TRIED = 2 / 3  # Of `matching.embedded`: the student is checked once so many are done.
+_CHECKING = 0.1
 
 
 class Embedder:
@@ -44,7 +47,8 @@ def _encoded(
     """Each job goes into the cache as it ends, so a stopped command continues."""
     identity, cache = encoder.identity, EmbeddingCache(encoder, precision, rough)
     found = cache.find(sentences)
-    if waiting := [sentence for sentence in sentences if sentence not in found]:
+    # Sentences of like length share a batch.
+    if waiting := sorted((sentence for sentence in sentences if sentence not in found), key=len):
         jobs = [waiting[start : start + JOB] for start in range(0, len(waiting), JOB)]
         results: Iterator[Tensor | Fatal] = map(encoder.embed_roughly if rough else encoder.embed, jobs)
         if cluster and len(waiting) > FEW:
@@ -86,27 +90,40 @@ def _embedded(
     if config.embedded is None or len(distinct) <= config.embedded:
         return _encoded(encoder, distinct, cluster, precision)[wanted]
     pieces = encoder.pieces(distinct)
-    student, order = Student(pieces, encoder.piece_vectors), covering_order(pieces)
-    # Beyond what the student learns from, those come first that a model keeps for retrieval: the lowest hashes.
-    taught = slice(_MOST_TAUGHT * config.embedded)
-    order = torch.cat([order[taught], order[taught.stop :].sort().values])
-    found = torch.empty(0, encoder.width, dtype=torch.float16)
-    for times in (1, 2, config.growth):
-        size = times * config.embedded
-        if config.tolerance and times > 1 and min(2 * size, config.growth * config.embedded) >= len(distinct):
-            size = len(distinct)  # The rest costs less than what is done, and the student still errs on rare words.
-        known = order[:size]
-        # Where the first are enough, the student would hand their errors on to all the others.
-        more, rough = [distinct[number] for number in known[len(found) :].tolist()], times > 1 and encoder.has_rough_way
-        found = torch.cat([found, _encoded(encoder, more, cluster, precision, rough)]) if more else found
-        if len(known) == len(distinct):
-            return found[known.argsort()][wanted]
-        explained, distance = student.checked(known[taught], found[taught])
-        log.info(f"With {count(len(known), 'sentence')} embedded, the student is off by {distance:.2f} on the others.")
-        if explained >= config.explained and distance <= (config.tolerance or math.inf):
-            break
-    if explained < config.explained:
+    student, taught = Student(pieces, encoder.piece_vectors), max(_TAUGHT, 2 * config.embedded)
+    first = round(_TRIED * config.embedded)
+    checks, order = _sampled(covering_order(pieces), first, taught)
+
+    def encoded(numbers: Tensor, rough: bool = False) -> Tensor:
+        return _encoded(encoder, [distinct[number] for number in numbers.tolist()], cluster, precision, rough)
+
+    found = encoded(order[:first])
+    explained, distance = student.checked(order[:first], found, checks)
+    log.info(f"With {count(first, 'sentence')} embedded, the student is off by {distance:.2f} on the others.")
+    suffices = explained >= config.explained and distance <= (config.tolerance or math.inf)
+    known = order[: config.embedded * (1 if suffices else config.growth)]
+    # Where the student suffices, it would hand the rough way's errors on to all the others.
+    if encoder.has_rough_way and not suffices:
+        # The rough way errs partly in one direction, which the sentences that took both ways show.
+        both, rest = encoded(torch.cat([known[:checks], known[first:]]), True).float().tensor_split([checks])
+        found = torch.cat([found, functional.normalize(rest + (found[:checks] - both).mean(dim=0)).half()])
+    else:
+        found = torch.cat([found, encoded(known[first:])])
+    if len(known) == len(distinct):
+        return found[known.argsort()][wanted]
+    if explained < config.explained and student.checked(known[:taught], found[:taught], checks)[0] < config.explained:
         log.warning("The student predicts these sentences poorly. matching.embedded=null embeds them all, more slowly.")
-    return student.predict(known[taught], found[taught], torch.arange(len(distinct))).index_put_((known,), found)[
-        wanted
-    ]
+    predicted = student.predict(known[:taught], found[:taught], torch.arange(len(distinct)))
+    return predicted.index_put_((known,), found)[wanted]
+
+
+def _sampled(covering: Tensor, first: int, taught: int) -> tuple[int, Tensor]:
+    """How many sentences check the student, and all in the order in which they are embedded, with those first.
+
+    They are numbered by their hashes. So the checks are a fair sample of those that the student would predict, and
+    beyond what it learns from, those come first that a model keeps for retrieval.
+    """
+    checks = round(_CHECKING * first)
+    drawn = covering[first - checks :].sort().values[:checks]
+    order = torch.cat([drawn, covering[~torch.isin(covering, drawn)]])
+    return checks, torch.cat([order[:taught], order[taught:].sort().values])

@@ -61,6 +61,17 @@ def test_in_8_bits_it_gives_nearly_the_same(family, bf16, tmp_path, monkeypatch)
     assert torch.cosine_similarity(*found).min() > 0.995 and not torch.equal(*found)
 
 
+@pytest.mark.parametrize("sizes", [None, torch.arange(1.0, 13).view(2, 1, 1, 6)])
+def test_attention_by_products_is_torchs_also_where_the_powers_leave_the_range(sizes):
+    torch.manual_seed(0)
+    parts, bias = torch.randn(3, 2, 3, 6, 8), None if sizes is None else sizes.log()
+    parts[:2, 0, 1] += 10
+    parts[0, 1, 2] += 10
+    parts[1, 1, 2] -= 10
+    ours = layers._attention_by_products(parts.clone(), bias)
+    torch.testing.assert_close(ours, torch.nn.functional.scaled_dot_product_attention(*parts, bias), atol=1e-3, rtol=0)
+
+
 def test_like_points_are_grouped_and_the_heavier_stay_apart():
     points = torch.tensor([[0.0], [1], [10], [11.5], [30]])
     even, uneven = (merging.groups(points, torch.tensor(w), 4) for w in ([1.0] * 5, [9.0, 9, 1, 1, 1]))
@@ -76,7 +87,7 @@ def merged(tmp_path, monkeypatch):
         tower = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3, "num_attention_heads": 2}
         weights = changed(write_encoder(tmp_path, "siglip", tower, {"image_size": 32, "patch_size": 8}), change)
         identity = identify_encoder(EncoderConfig(weights=str(weights)))
-        monkeypatch.setitem(siglip.MERGES, identity.checksum, siglip.Merges({0: 10, 1: 4}, 0, 8))
+        monkeypatch.setitem(siglip.MERGES, identity.checksum, siglip.Merges({0: 10, 1: 4}, {0: 24}))
         return identity
 
     return make
@@ -112,7 +123,7 @@ def test_a_sentence_s_like_tokens_are_merged_and_it_is_still_read_at_its_last_pl
     together = ours.embed_roughly(sentences).float()
     alone = torch.cat([ours.embed_roughly([one]) for one in sentences]).float()
     assert ours.has_rough_way and not exact.has_rough_way
-    assert (together == ours.embed(sentences)).all(dim=1).tolist() == [False, True, False, False, False]
+    assert not (together == ours.embed(sentences)).all(dim=1).any()
     assert torch.cosine_similarity(together, alone).min() > 0.9999
     assert torch.cosine_similarity(together, exact.embed(sentences).float()).min() > 0.999
 

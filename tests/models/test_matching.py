@@ -134,14 +134,19 @@ def test_a_sentence_passes_through_the_encoder_once(asked):
     assert sorted(asked) == ["a cat.", "a dog.", "a hat."] and first[2].equal(second[1]) and first[0].equal(first[1])
 
 
-def test_only_sentences_beyond_the_first_sample_are_embedded_roughly_and_those_are_cached_apart(asked, monkeypatch):
-    sentences, rough = [f"Look! {FORMS[0].format(*scene)}" for scene in SCENES][:150], []
+def test_sentences_beyond_the_first_sample_are_embedded_roughly_less_their_common_error(asked, monkeypatch):
+    sentences, rough = sorted({f"look! {FORMS[0].format(*scene)}".lower() for scene in SCENES}), {}
+
+    def roughly(encoder, texts):
+        rough.update(zip(texts, encoder.embed(texts) + 0.3 * direction(7).half(), strict=True))
+        return torch.stack([rough[text] for text in texts])
+
     monkeypatch.setattr(Planted, "has_rough_way", True)
-    monkeypatch.setattr(Planted, "embed_roughly", lambda own, texts: rough.extend(texts) or -own.embed(texts))
+    monkeypatch.setattr(Planted, "embed_roughly", roughly)
     mixed = embedded(sentences, embedded=100, tolerance=1e-6)
-    assert len(rough) == len(set(sentences)) - 100 > 0
-    exact = embedded(sentences, embedded=None)
-    assert int((mixed != exact).any(dim=1).sum()) == len(rough)
+    assert len(rough) == len(sentences) - 67 + 7 > 7
+    exact = embedded(sentences, embedded=None)  # It would get rough ones, if they were not cached apart.
+    assert (mixed - exact).norm(dim=1).max() < 0.01
 
 
 def test_the_sample_grows_only_where_the_student_cannot_predict_the_rest(asked, monkeypatch, caplog):
