@@ -128,12 +128,18 @@ class AgreementGuide:
 
             starts, stops = (torch.searchsorted(expected.numbers, start + step) for step in (0, self.base))
             following = Ragged.with_lengths(starts, stops - starts)
-            rows = following.owners()
-            next_runs = (starts - following.offsets[:-1])[rows] + torch.arange(len(rows))
-            again = (said[rows] == expected.numbers[next_runs, None]).any(dim=1)
+            rows, shifts = following.owners(), starts - following.offsets[:-1]
+            next_runs = shifts.index_select(0, rows).add_(torch.arange(len(rows)))
+            weights, overlaps = (each.index_select(0, next_runs) for each in (expected.weights, expected.overlaps))
             # A run that comes twice adds nothing to the product, and its weight counts four times in the norm.
-            norms = (after[rows] + expected.weights[next_runs] * (1 + 2 * again)).sqrt()
-            better = (overlap[rows] + expected.overlaps[next_runs] * ~again) / norms - otherwise[rows]
-            gains.index_put_((rows, among.places[rows // beams, expected.last_tokens[next_runs]]), better, True)
+            again = (places - shifts[:, None])[known & (places >= starts[:, None]) & (places < stops[:, None])].unique()
+            weights[again], overlaps[again] = 3 * weights[again], 0
+            better = overlaps.add_(overlap.index_select(0, rows)).div_(
+                weights.add_(after.index_select(0, rows)).sqrt_()
+            )
+            tokens_of = (torch.arange(len(gains)) // beams * among.places.shape[1]).index_select(0, rows)
+            columns = among.places.take(tokens_of.add_(expected.last_tokens.index_select(0, next_runs)))
+            cells = columns.add_(rows, alpha=gains.shape[1])
+            gains.view(-1).index_add_(0, cells, better.sub_(otherwise.index_select(0, rows)))
         gains[:, END] = 0
         return self.weight * gains.view(count, beams, -1)
