@@ -13,6 +13,7 @@ from functools import partial
 from statistics import mean
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
@@ -34,7 +35,7 @@ from uncap.pipelines.train.embed import JOB, Embedder
 from uncap.pipelines.train.jobs import TrainingJob
 
 SHARD = 32
-SAME_LOSS = 0.01  # About what two seeds differ by.
+SEEDS = 3
 MakeWorker = Callable[[], Callable[[Any], object]]
 
 
@@ -92,48 +93,40 @@ def idle_share() -> float:
 
 
 def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device: torch.device) -> float:
-    """Gives its seconds, and leaves those and its held-out loss, measured in the job's own batches."""
+    """Gives its seconds, and leaves those and its held-out loss."""
     torch.set_num_threads(1)
     training, start = recipe.begin_training(spec, job.examples(), device), time.monotonic()
     for _ in training.steps():
         pass
-    seconds, training.config = time.monotonic() - start, job.config
-    loss = training.held_out()["held_out_loss"]
+    seconds, loss = time.monotonic() - start, training.history[-1]["held_out_loss"]
     if not training.rank:
         job.status.write(json.dumps([seconds, loss]).encode())
     return seconds
 
 
 def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> None:
-    """Two trainers share the usual batch, and then keep a whole one each, for as long as reaches one trainer's loss."""
+    """One trainer and two take turns, with a new seed for each turn."""
     data.require("encoder")
     recipe, prepared = (row := Row(data, settings)).recipe, RowRunner().prepared(row)
-    spec, usual = prepared.spec(recipe), recipe.training
-    job = TrainingJob(folder, partial(recipe.begin_training, spec), usual)
-    size, times = usual.epoch_size(len(job.examples(partial(prepared.examples, recipe)).training)), list[float]()
-    print("| trainers | batch | sentences | held-out loss | seconds | share of the first |\n" + "|---" * 6 + "|")
+    spec = prepared.spec(recipe)
+    job = TrainingJob(folder, partial(recipe.begin_training, spec), recipe.training)
+    job.examples(partial(prepared.examples, recipe))
     with Cluster() as cluster:
         cluster.connect()
         from uncap.cluster.trainers import run_on_trainers
 
-        def loss_of(count: int, batches: int, longer: float = 1) -> float:
-            epoch, batch = round(size * longer), batches * usual.batch_size
-            changes = {"training.min_epoch": epoch, "training.max_epoch": epoch, "training.batch_size": batch}
-            run_on_trainers(
-                partial(timed_training, job, recipe.with_settings(changes), spec), True, Workers(count, 1, 0), 60
-            )
-            seconds, loss = json.loads(job.status.read())
-            times.append(seconds)
-            figures = f"{epoch * usual.epochs:,} | {loss:.3f} | {seconds:.1f} | {seconds / times[0]:.2f}"
-            print(f"| {count} | {batch} | {figures} |", flush=True)
-            return float(loss)
+        def trained(count: int, seed: int) -> list[float]:
+            train = partial(timed_training, job, recipe.with_settings({"seed": seed}), spec)
+            run_on_trainers(train, True, Workers(count, 1, 0), 60)
+            return list(json.loads(job.status.read()))
 
-        wanted = loss_of(1, 1) + SAME_LOSS
-        loss_of(2, 1)
-        enough = next((longer for longer in (1.15, 1.3, 1.5) if loss_of(2, 2, longer) <= wanted), 1.5)
-        loss_of(1, 2, enough)  # What the larger batch gains by itself.
+        found = np.array([[trained(count, seed) for count in (1, 2)] for seed in range(SEEDS)])
+    means, deviations = found.mean(axis=0), found.std(axis=0, ddof=1)
+    print("| trainers | held-out loss | seconds | share of the first |\n" + "|---" * 4 + "|")
+    for count, ((seconds, loss), (more, worse)) in enumerate(zip(means, deviations, strict=True), 1):
+        print(f"| {count} | {loss:.3f} ± {worse:.3f} | {seconds:.1f} ± {more:.1f} | {seconds / means[0, 0]:.2f} |")
     apart = in_two_processes(partial(timed_training, job, recipe, spec), [torch.device("cpu")] * 2)
-    print(f"\nTwo unconnected trainers each take {mean(apart):.1f} s, so at best {mean(apart) / 2 / times[0]:.2f}.")
+    print(f"\nTwo unconnected trainers each take {mean(apart):.1f} s, so at best {mean(apart) / 2 / means[0, 0]:.2f}.")
 
 
 def measure(data: DataSet, folder: Location) -> Iterator[Line]:
@@ -141,7 +134,7 @@ def measure(data: DataSet, folder: Location) -> Iterator[Line]:
     extractor = partial(ShardExtractor, folder / "store", encoder, "auto", Limits())
     yield on_ray_data("images", extractor, images[: 10 * SHARD], SHARD)
     sentences = data.path("sentences").read_text().splitlines()
-    yield on_ray_data("sentences", partial(Embedder, encoder), sentences[: 4 * JOB], JOB)
+    yield on_ray_data("sentences", partial(Embedder, encoder, "auto"), sentences[: 4 * JOB], JOB)
     yield "the cores that Ray leaves, while its jobs sleep", "cores", 2, 2 * (1 - idle_share())
 
 

@@ -24,6 +24,7 @@ from uncap.models.training.losses import Loss, caption_loss
 from uncap.models.training.optimiser import Optimiser
 from uncap.models.training.sampled_softmax import TokenSampler
 from uncap.models.training.self_critical import SelfCritic
+from uncap.models.training.teams import RATE, ROUND, Teams, dealt
 
 _FALLING = 0.7  # The linear schedule falls over this last share of training.
 
@@ -36,7 +37,7 @@ class TrainingConfig(Config):
     max_epoch: int | None = Field(default=25_000, ge=1)
     """An epoch has at most this many sentences, and the next takes up where it stopped; null for all."""
     batch_size: int = Field(default=100, ge=1)
-    """Sentences in a step, over all workers together."""
+    """Sentences in a step, over all the workers that share it."""
     optimiser: Literal["adam", "muon"] = "adam"
     """muon: Muon for the linear layers, which then need about half the sentences, and Adam for the rest."""
     learning_rate: float = Field(default=3.5e-3, gt=0)
@@ -73,10 +74,10 @@ class TrainingConfig(Config):
         return math.ceil(self.epoch_size(sentences) / self.batch_size)
 
 
-def _parallel(learner: FeatureReader) -> nn.Module:
+def _parallel(learner: FeatureReader, group: Any = None) -> nn.Module:
     """Every worker has the same buffers, and the gradients are reduced where they lie."""
     unsynced: dict[str, Any] = {"forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False}
-    return DistributedDataParallel(learner, gradient_as_bucket_view=True, **unsynced)
+    return DistributedDataParallel(learner, process_group=group, gradient_as_bucket_view=True, **unsynced)
 
 
 class Trainer:
@@ -102,13 +103,17 @@ class Trainer:
         self.rank, self.workers = 0, 1
         if distributed.is_available() and distributed.is_initialized():
             self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
-        self._network: nn.Module = learner if self.workers == 1 else _parallel(learner)
+        # Teams were measured only with Muon, whose steps are all of one size.
+        apart = self.workers > 1 and config.optimiser == "muon" and not config.self_critical_epochs
+        self._teams = teams = Teams() if apart else None
+        self._place, self._sharing = (teams.rank, teams.workers) if teams else (self.rank, self.workers)
+        self._network: nn.Module = learner if self._sharing == 1 else _parallel(learner, teams and teams.group)
         self._mixed = config.precision == "auto" and has_bf16(device)
         layers = [one for one in learner.modules() if isinstance(one, nn.Linear) and config.optimiser == "muon"]
         self._optimiser = Optimiser(
             learner.parameters(),
             [layer.weight for layer in layers],
-            config.momentum,
+            config.momentum**2 if teams else config.momentum,  # A team remembers as far back, in half the steps.
             config.weight_decay,
             torch.bfloat16 if self._mixed else torch.float32,
         )
@@ -121,24 +126,47 @@ class Trainer:
         self._own_sums = self._epoch_sums.clone()  # This worker's, since the last checkpoint.
 
     def steps(self, until: int | None = None) -> Iterator[bool]:
-        """Trains to the end, or up to a step. Yields after every step whether a checkpoint is due."""
-        config, size = self.config, self.config.epoch_size(len(self.examples.training))
-        until = until or self.total_steps
+        """Trains to the end, or up to a step. Yields after each step, or round, whether a checkpoint is due."""
+        config, until = self.config, until or self.total_steps
         while self.step < until:
             epoch, done = divmod(self.step, self.steps_per_epoch)
-            for sentences in self.examples.epoch(epoch, size, config.batch_size, self.seed)[done:][: until - self.step]:
-                self._learn(sentences)
-                self.step += 1
+            batches = self._batches(epoch)[done:][: until - self.step]
+            spares = self._batches(config.all_epochs + epoch)[done:] if self._teams else []
+            while batches:
+                to_checkpoint = config.checkpoint_steps - self.step % config.checkpoint_steps
+                count = min(ROUND if self._teams else 1, len(batches), to_checkpoint)
+                if self._teams:
+                    self._learn_apart(self._teams, batches[:count], spares[0])
+                else:
+                    self._learn(batches[0], self.learning_rate())
+                    self.step += 1
+                del batches[:count], spares[:count]
                 epoch_ends = self.step % self.steps_per_epoch == 0
                 if due := epoch_ends or self.step == until or self.step % config.checkpoint_steps == 0:
                     self._epoch_sums += self._summed(self._own_sums)
                     self._own_sums.zero_()
+                    if self._teams:
+                        self._teams.average(value for _, value in sorted(self._optimiser.state.items()))
                 if epoch_ends:
                     self._record(epoch + 1)
                 yield due
 
+    def _batches(self, epoch: int) -> list[Tensor]:
+        size = self.config.epoch_size(len(self.examples.training))
+        return self.examples.epoch(epoch, size, self.config.batch_size, self.seed)
+
+    def _learn_apart(self, teams: Teams, batches: list[Tensor], spare: Tensor) -> None:
+        first, end, lengths = self.step, self.step + len(batches), self.examples.tokens.lengths()
+        batches = batches + [spare] * (len(batches) % 2)
+        own = dealt([len(batch) * int(lengths[batch].max()) for batch in batches])[teams.number]
+        for turn, place in enumerate(own):
+            self.step = min(first + 2 * turn + teams.number, end - 1)
+            self._learn(batches[place], RATE * self.learning_rate())
+        teams.average(weight for weight in self.learner.parameters() if weight.requires_grad)
+        self.step = end
+
     def backward(self, sentences: Tensor) -> Tensor:
-        """Leaves on every worker the gradient of the whole batch's mean loss.
+        """Leaves the gradient of the whole batch's mean loss on every worker that shares it.
 
         Returns this worker's summed loss and its number of targets, or else its summed reward and sentences.
         """
@@ -147,7 +175,7 @@ class Trainer:
         seed_device = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
         seed_device(seed_of(self.seed, "dropout", self.step, self.rank))
         generator = generator_of(self.seed, "mining", self.step)
-        batch = self.examples.batch(sentences, generator, self.rank, self.workers, self._sampler).to(self.device)
+        batch = self.examples.batch(sentences, generator, self._place, self._sharing, self._sampler).to(self.device)
         if self.step < self._plain_steps:
             loss = self._loss(self._network, batch, self.config.label_smoothing)
             sums, whole = [loss.detach(), (batch.targets != PAD).sum()], batch.total_targets
@@ -158,7 +186,7 @@ class Trainer:
         if isinstance(self.learner, Captioner) and (side := self.learner.side_loss(batch.conditioning)) is not None:
             loss = loss + (side * (batch.targets[:, 0] != PAD)).sum() / len(sentences)
         # The all-reduce averages over workers, whose shares differ in size.
-        (loss * self.workers).backward()
+        (loss * self._sharing).backward()
         return torch.stack(sums)
 
     @cached_property
@@ -166,11 +194,11 @@ class Trainer:
         assert isinstance(self.learner, Captioner)
         return SelfCritic(self.learner, self.examples.tokens.take(self.examples.training))
 
-    def _learn(self, sentences: Tensor) -> None:
+    def _learn(self, sentences: Tensor, rate: float) -> None:
         self._own_sums += self.backward(sentences)
         if self.config.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.learner.parameters(), self.config.max_gradient_norm)
-        self._optimiser.step(self.learning_rate())
+        self._optimiser.step(rate)
 
     def learning_rate(self) -> float:
         if self.step >= self._plain_steps:

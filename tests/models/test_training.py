@@ -10,6 +10,7 @@ from uncap.models.core.ragged import Ragged
 from uncap.models.training.losses import cross_entropy, sampled_cross_entropy
 from uncap.models.training.optimiser import Optimiser, orthogonalised
 from uncap.models.training.sampled_softmax import TokenSample, TokenSampler
+from uncap.models.training.teams import dealt
 from uncap.models.vision_models import VISION_MODELS
 from world import MATCHED, World
 
@@ -26,22 +27,57 @@ def gradients(training):
     return found
 
 
-def worker(rank, folder):
-    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+def with_adam(world):
+    return [gradients(world.training(method, STEADY | {"training.optimiser": "adam"})) for method in MATCHED]
+
+
+def with_muon(world):
+    """Stopped at the checkpoint of step 17 and restored, and unbroken."""
+    settings = STEADY | {"training.optimiser": "muon", "training.epochs": 2, "training.checkpoint_steps": 17}
+    first, second, unbroken = (world.training("matched", settings) for _ in range(3))
+    list(first.steps(17))
+    second.restore(first.checkpoint())
+    for training in (second, unbroken):
+        list(training.steps())
+    return [one.learner.state_dict() for one in (second, unbroken)], [row["held_out_loss"] for row in unbroken.history]
+
+
+def worker(rank, count, folder, work):
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=count)
     VISION_MODELS["planted"] = Planted  # This process has not read conftest.py.
-    world = World(folder / str(rank))
-    torch.save([gradients(world.training(method, STEADY)) for method in MATCHED], folder / f"{rank}.pt")
+    torch.save(work(World(folder / str(rank))), folder / f"{rank}.pt")
     distributed.destroy_process_group()
 
 
-def test_two_workers_compute_the_gradient_of_one(world, tmp_path, monkeypatch, request):
+@pytest.fixture
+def on_workers(tmp_path, monkeypatch, request):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.syspath_prepend(request.config.rootpath)
-    multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    alone = [gradients(world.training(method, STEADY)) for method in MATCHED]
+
+    def run(count, work):
+        multiprocessing.spawn(worker, (count, tmp_path, work), nprocs=count)
+        return [torch.load(tmp_path / f"{rank}.pt") for rank in range(count)]
+
+    return run
+
+
+def test_two_workers_compute_the_gradient_of_one(world, on_workers):
+    alone = with_adam(world)
     assert all(batches[0]["project.weight"].abs().max() > 1e-4 for batches in alone)
-    for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, atol=1e-6, rtol=1e-4)
+    torch.testing.assert_close(on_workers(2, with_adam), [alone] * 2, atol=1e-6, rtol=1e-4)
+
+
+def test_two_teams_of_unequal_size_end_with_one_model_that_is_as_good_as_a_lone_workers(world, on_workers):
+    ((weights, *_), losses), *_ = each = on_workers(3, with_muon)
+    torch.testing.assert_close([both for both, _ in each], [[weights] * 2] * 3, atol=0, rtol=0)
+    (_, alone), lone_losses = with_muon(world)
+    assert losses[-1] < 1.05 * lone_losses[-1] < lone_losses[0] and len(losses) == len(lone_losses)
+    assert not torch.allclose(weights["project.weight"], alone["project.weight"], atol=1e-3)
+
+
+def test_each_team_is_dealt_half_of_the_batches_and_about_half_of_the_work():
+    assert dealt([9, 1, 8, 2, 7, 3]) == ([0, 3, 5], [1, 2, 4])
 
 
 @pytest.mark.parametrize("method", [*MATCHED, "sre-fine"])
