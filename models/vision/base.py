@@ -60,10 +60,14 @@ class VisionModel(ABC, Generic[Found]):
     def __init__(self, identity: VisionIdentity, precision: str, device: torch.device) -> None:
         self.identity = identity
         self.device = device
-        quantises = self.quantises and (self.prefers_int8 or precision == "int8") and int8.available()
-        self.dtype = inference_dtype(precision, device, quantises)
+        self.dtype = self.dtype_for(precision, device)
         self.folder = self.locate(identity)
         self._used = False
+
+    @classmethod
+    def dtype_for(cls, precision: str, device: torch.device) -> torch.dtype:
+        quantises = cls.quantises and (cls.prefers_int8 or precision == "int8") and int8.available()
+        return inference_dtype(precision, device, quantises)
 
     @classmethod
     def fetch(cls, weights: str, revision: str | None = None) -> tuple[Path, str | None]:

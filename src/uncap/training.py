@@ -107,7 +107,7 @@ class Job:
             precision, sample, prune = options["precision"], options["sample"], options["prune"]
             if run.config() is None or overwrite:
                 waiting = unseen(listing.images[:sample], models, store)
-                log.info(estimate(waiting, recipe, text.corpus, nodes_of(cluster)))
+                log.info(estimate(waiting, recipe, text.corpus, nodes_of(cluster), precision))
             parts = extract(
                 listing, store, models, cluster, limits=limits, precision=precision, sample=sample, prune=prune
             )

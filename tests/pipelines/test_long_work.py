@@ -4,6 +4,7 @@ import logging
 import re
 
 import pytest
+import torch
 
 from uncap.cluster.resources import Node
 from uncap.cluster.storage import Location
@@ -39,7 +40,7 @@ def test_the_estimate_follows_the_images_that_are_left_and_the_cores(tiny, tmp_p
     images = list_images(Location.of(make_pictures(tmp_path, len(tiny.store) + 3)), Limits()).images
     assert estimate.unseen(images, [tiny.identity], tiny.store.location) == {tiny.identity: 3}
 
-    monkeypatch.setattr(estimate, "_speed", lambda: 1e9)
+    monkeypatch.setattr(estimate, "_speed", lambda _: 1e9)
     recipe = make_recipe({"method": "retrieval"})
     corpus = Corpus(["A dog runs."], recipe.corpus)
     said = (estimate.estimate({tiny.identity: 2000}, recipe, corpus, [Node(2, 0, 0)] * n) for n in (1, 4))
@@ -50,6 +51,19 @@ def test_the_estimate_follows_the_images_that_are_left_and_the_cores(tiny, tmp_p
     long = Corpus([f"A dog runs {n} miles." for n in range(2000)], recipe.corpus)
     few = recipe.with_settings({"matching.embedded": 100})
     assert "about 11 minutes, or up to 81 minutes" in estimate.estimate({tiny.identity: 0}, few, long, [Node(1, 0, 0)])
+
+
+def test_the_estimate_goes_by_the_speed_of_the_precision_that_is_asked_for(tiny_encoder, monkeypatch):
+    threads, identity, cpu = torch.get_num_threads(), tiny_encoder.identity, torch.device("cpu")
+    assert all(estimate._speed(dtype) > 0 for dtype in (torch.float32, kind_of(identity).dtype_for("auto", cpu)))
+    assert torch.get_num_threads() == threads
+
+    monkeypatch.setattr(estimate, "_speed", {torch.float32: 1e8, torch.bfloat16: 2e8}.get)
+    monkeypatch.setattr(kind_of(identity), "operations", lambda _: (4.2e9, 0))  # An image a minute, in fp32.
+    recipe = make_recipe({"method": "retrieval"})
+    work = {identity: 100}, recipe, Corpus(["A dog runs."], recipe.corpus), [Node(1, 0, 0)]
+    assert "about 101 minutes" in estimate.estimate(*work, "fp32")
+    assert "about 51 minutes" in estimate.estimate(*work, "bf16")
 
 
 def kept(texts, most):
