@@ -126,15 +126,18 @@ def main() -> None:
     files = sorted(arguments.images.iterdir())[: arguments.count]
     images = [file.read_bytes() for file in files]
     print(processor())
-    expected, detecting = offline(arguments.model, files, arguments.precision)
     model = uncap.load(arguments.model, precision=arguments.precision)
     regions = [
         {role: one.extract([one.read(image)[0]])[0] for role, one in model._vision.items()} for image in images[:16]
     ] * 4
     model.caption(images[0], guess=True)
     request = Request.of(model._bundle.recipe.decoding, {"guess": True})
-    offline_rate = 1 / (1 / detecting + timed(model._bundle.caption, regions, request)[0] / len(regions))
 
+    def rate_offline() -> tuple[list[str], float]:
+        captions, detecting = offline(arguments.model, files, arguments.precision)
+        return captions, 1 / (1 / detecting + timed(model._bundle.caption, regions, request)[0] / len(regions))
+
+    expected, first = rate_offline()
     with server(arguments.model, arguments.precision) as (port, process):
 
         def caption(image: bytes) -> str:
@@ -145,19 +148,21 @@ def main() -> None:
         turns = [(timed(caption, image), timed(partial(model.caption, guess=True), image)[0]) for image in images[1:50]]
         before = processor_seconds(process)
         with ThreadPoolExecutor(16) as pool:
-            took, together = timed(lambda: list(pool.map(caption, images)))
+            took, together = timed(lambda: list(pool.map(caption, images * 2)))
         used = processor_seconds(process) - before
         print("Processor time:", ", ".join(f"{part} {time / used.total():.0%}" for part, time in used.items()))
         alone = [text for (_, text), _ in turns]
-        for name, got, wanted in (("one at a time", alone, expected[1:]), ("16 at once", together, expected)):
+        for name, got, wanted in (("one at a time", alone, expected[1:]), ("16 at once", together, expected * 2)):
             print(f"Same captions, {name}: {sum(map(str.__eq__, got, wanted))} of {len(got)}")
-        rate = len(images) / took
-        print(f"Images a second: {rate:.2f} served, {offline_rate:.2f} offline: {rate / offline_rate:.0%}")
+        rate = len(together) / took
         served, here = median(took for (took, _), _ in turns), median(took for _, took in turns)
         print(f"Median latency: {served:.3f} s served, {here:.3f} s in process: {served / here:.2f}×")
         refusals(port)
         if arguments.overload:
             overload(port, process, images[0], 10 * rate, arguments.overload)
+    _, last = rate_offline()
+    share = 2 * rate / (first + last)
+    print(f"Images a second: {rate:.2f} served, and offline {first:.2f} before and {last:.2f} after: {share:.0%}")
 
 
 if __name__ == "__main__":
