@@ -18,15 +18,19 @@ import psutil
 import torch
 
 from rows import Row, RowRunner
+from scoring import Scorer
 from sets import DataSet, parser_with_sets, read_sets
 from timing import Line, print_table
+from truth import measured
 from uncap.cluster.actors import run_on_actors
 from uncap.cluster.connection import Cluster
 from uncap.cluster.resources import Workers
 from uncap.cluster.storage import Location
+from uncap.models.bundle import Bundle
 from uncap.models.encoders.base import EncoderConfig
 from uncap.models.methods import Recipe
 from uncap.models.pairing.conditioning import CaptionerSpec
+from uncap.models.training.loop import read_checkpoint
 from uncap.models.vision_models import identify_encoder
 from uncap.pipelines.extract.worker import ShardExtractor
 from uncap.pipelines.formats.limits import Limits
@@ -93,7 +97,7 @@ def idle_share() -> float:
 
 
 def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device: torch.device) -> float:
-    """Gives its seconds, and leaves those and its held-out loss."""
+    """Gives its seconds, and leaves those, its held-out loss and its weights."""
     torch.set_num_threads(1)
     training, start = recipe.begin_training(spec, job.examples(), device), time.monotonic()
     for _ in training.steps():
@@ -101,7 +105,14 @@ def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device
     seconds, loss = time.monotonic() - start, training.history[-1]["held_out_loss"]
     if not training.rank:
         job.status.write(json.dumps([seconds, loss]).encode())
+        job.checkpoint.write(training.checkpoint())
     return seconds
+
+
+def quality(bundle: Bundle, data: DataSet, corpus: Sequence[str]) -> list[float]:
+    """CIDEr with --guess, and the right and wrong words of the usual captions."""
+    guessed, usual = (measured(bundle, data, Scorer(data), corpus, guess) for guess in (True, False))
+    return [guessed["figures"]["CIDEr"], *np.mean(usual["each"], axis=0)]
 
 
 def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> None:
@@ -118,13 +129,15 @@ def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> N
         def trained(count: int, seed: int) -> list[float]:
             train = partial(timed_training, job, recipe.with_settings({"seed": seed}), spec)
             run_on_trainers(train, True, Workers(count, 1, 0), 60)
-            return list(json.loads(job.status.read()))
+            bundle = prepared.assemble(recipe, read_checkpoint(job.checkpoint.read())[0], {})
+            scores = quality(prepared.calibrated(bundle), data, prepared.text.corpus.sentences)
+            return [*json.loads(job.status.read()), *scores]
 
         found = np.array([[trained(count, seed) for count in (1, 2)] for seed in range(SEEDS)])
     means, deviations = found.mean(axis=0), found.std(axis=0, ddof=1)
-    print("| trainers | held-out loss | seconds | share of the first |\n" + "|---" * 4 + "|")
-    for count, ((seconds, loss), (more, worse)) in enumerate(zip(means, deviations, strict=True), 1):
-        print(f"| {count} | {loss:.3f} ± {worse:.3f} | {seconds:.1f} ± {more:.1f} | {seconds / means[0, 0]:.2f} |")
+    print("| trainers | share | seconds | held-out loss | CIDEr | right words | wrong words |\n" + "|---" * 7 + "|")
+    for count, (own, spread) in enumerate(zip(means, deviations, strict=True), 1):
+        print(f"| {count} | {own[0] / means[0, 0]:.2f} |", *map("{:.3f} ± {:.3f} |".format, own, spread))
     apart = in_two_processes(partial(timed_training, job, recipe, spec), [torch.device("cpu")] * 2)
     print(f"\nTwo unconnected trainers each take {mean(apart):.1f} s, so at best {mean(apart) / 2 / means[0, 0]:.2f}.")
 
