@@ -109,9 +109,9 @@ def timed_training(job: TrainingJob, recipe: Recipe, spec: CaptionerSpec, device
     return seconds
 
 
-def quality(bundle: Bundle, data: DataSet, corpus: Sequence[str]) -> list[float]:
+def quality(bundle: Bundle, data: DataSet, scorer: Scorer, corpus: Sequence[str]) -> list[float]:
     """CIDEr with --guess, and the right and wrong words of the usual captions."""
-    guessed, usual = (measured(bundle, data, Scorer(data), corpus, guess) for guess in (True, False))
+    guessed, usual = (measured(bundle, data, scorer, corpus, guess) for guess in (True, False))
     return [guessed["figures"]["CIDEr"], *np.mean(usual["each"], axis=0)]
 
 
@@ -119,7 +119,7 @@ def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> N
     """One trainer and two take turns, with a new seed for each turn."""
     data.require("encoder")
     recipe, prepared = (row := Row(data, settings)).recipe, RowRunner().prepared(row)
-    spec = prepared.spec(recipe)
+    spec, scorer = prepared.spec(recipe), Scorer(data)
     job = TrainingJob(folder, partial(recipe.begin_training, spec), recipe.training)
     job.examples(partial(prepared.examples, recipe))
     with Cluster() as cluster:
@@ -130,7 +130,7 @@ def on_ray_train(data: DataSet, folder: Location, settings: dict[str, Any]) -> N
             train = partial(timed_training, job, recipe.with_settings({"seed": seed}), spec)
             run_on_trainers(train, True, Workers(count, 1, 0), 60)
             bundle = prepared.assemble(recipe, read_checkpoint(job.checkpoint.read())[0], {})
-            scores = quality(prepared.calibrated(bundle), data, prepared.text.corpus.sentences)
+            scores = quality(prepared.calibrated(bundle), data, scorer, prepared.text.corpus.sentences)
             return [*json.loads(job.status.read()), *scores]
 
         found = np.array([[trained(count, seed) for count in (1, 2)] for seed in range(SEEDS)])
